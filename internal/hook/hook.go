@@ -1,0 +1,71 @@
+// Package hook lets tests stop the program at a named step, or break one of its rules.
+// Without the build tag testhooks every call compiles to nothing.
+package hook
+
+// Step is a place where a test can hold the program.
+type Step string
+
+// The steps of a move, in order.
+const (
+	Recorded    Step = "recorded"     // the move is in the catalog
+	Leased      Step = "leased"       // this process is its driver
+	Migrating   Step = "migrating"    // the source guard is set
+	Importing   Step = "importing"    // the target guard is set
+	Published   Step = "published"    // the publication exists
+	SlotCreated Step = "slot-created" // the slot exists
+	Planned     Step = "planned"      // the chunks are recorded and the stream runs
+	ChunkLoaded Step = "chunk-loaded" // a chunk is written and not yet committed
+	ChunkCopied Step = "chunk-copied" // a chunk is committed
+	Copied      Step = "copied"       // every chunk is
+	Applied     Step = "applied"      // a batch of changes is committed and not yet acknowledged
+	CaughtUp    Step = "caught-up"
+	Compared    Step = "compared" // one range of the full comparison is
+	Ready       Step = "ready"
+)
+
+// The steps of a cutover, in order.
+const (
+	BeforeFence Step = "before-fence"
+	Fenced      Step = "fenced" // writers wait from here
+	Watermarked Step = "watermarked"
+	Drained     Step = "drained"
+	Proven      Step = "proven"    // the next thing sent is the COMMIT
+	Committed   Step = "committed" // the commit point has passed
+	TakenOver   Step = "taken-over"
+	Routed      Step = "routed"
+	Sealed      Step = "sealed" // the old copy's digest is recorded
+	SlotDropped Step = "slot-dropped"
+)
+
+// The steps of cancel (with SlotDropped after the first) and of cleanup.
+const (
+	SourceReleased Step = "source-released"
+	TargetClosed   Step = "target-closed"
+	CleanupChecked Step = "cleanup-checked"
+	BatchDeleted   Step = "batch-deleted" // in both
+	Emptied        Step = "emptied"       // in both
+)
+
+// Fault is a rule that a negative control breaks.
+type Fault string
+
+// The faults.
+const (
+	NoCatchUp Fault = "no-catch-up" // streamed changes are acknowledged and not applied
+	NoFence   Fault = "no-fence"    // the guard is set only after the drain and the proof
+	NoProof   Fault = "no-proof"    // nothing is compared before the cutover
+	// SkipUpdate drops each streamed UPDATE in which some column has the value SkippedValue.
+	SkipUpdate Fault = "skip-update"
+)
+
+// SkippedValue marks the updates that SkipUpdate drops.
+const SkippedValue = "-424242"
+
+// The environment of a binary that was built with the tag.
+const (
+	// SocketVariable names a Unix socket. At each step the program connects, writes the
+	// step and a newline, and goes on when the other end closes the connection.
+	SocketVariable = "BUCKETSHIFT_TEST_SOCKET"
+	// FaultsVariable lists faults, with commas between them.
+	FaultsVariable = "BUCKETSHIFT_TEST_FAULTS"
+)

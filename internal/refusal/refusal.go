@@ -1,0 +1,64 @@
+// Package refusal is an error that carries its remedy and its exit status.
+package refusal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Status is an exit status of the command.
+type Status int
+
+// The exit statuses.
+const (
+	Done        Status = 0
+	Failed      Status = 1
+	Usage       Status = 2 // bad usage or configuration
+	Refused     Status = 3 // refused or given up; the owner is unchanged
+	Differ      Status = 4 // the copies differ
+	Unfinished  Status = 5 // cut over but not finished
+	Interrupted Status = 130
+)
+
+// Refusal says what is wrong, where, and what to do next.
+type Refusal struct {
+	Status  Status `json:"status"`
+	Problem string `json:"problem"`
+	Remedy  string `json:"remedy,omitempty"`
+}
+
+// New starts a refusal. Finish it with Then.
+func New(status Status, format string, args ...any) *Refusal {
+	return &Refusal{Status: status, Problem: fmt.Sprintf(format, args...)}
+}
+
+// Then sets the remedy.
+func (r *Refusal) Then(format string, args ...any) *Refusal {
+	r.Remedy = fmt.Sprintf(format, args...)
+	return r
+}
+
+func (r *Refusal) Error() string {
+	if r.Remedy == "" {
+		return r.Problem
+	}
+	return r.Problem + "\n  remedy: " + r.Remedy
+}
+
+// Is reports whether err is, or wraps, a refusal.
+func Is(err error) bool {
+	_, ok := errors.AsType[*Refusal](err)
+	return ok
+}
+
+// From returns the refusal in err, or makes one of any other error.
+func From(err error) *Refusal {
+	if r, ok := errors.AsType[*Refusal](err); ok {
+		return r
+	}
+	if errors.Is(err, context.Canceled) {
+		return New(Interrupted, "interrupted")
+	}
+	return New(Failed, "%v", err)
+}

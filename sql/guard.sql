@@ -1,0 +1,118 @@
+-- What applications call. Installed again by every init, after the migrations.
+-- bucketshift.canon() is written by init, from the type of the bucket column.
+
+CREATE OR REPLACE FUNCTION bucketshift.lock_key(b text) RETURNS bigint
+LANGUAGE sql IMMUTABLE PARALLEL SAFE
+RETURN hashtextextended('bucketshift:' || b COLLATE "C", 0);
+
+CREATE OR REPLACE FUNCTION bucketshift.refuse(what text, b text, g bucketshift.guard) RETURNS void
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+  RAISE EXCEPTION USING
+    ERRCODE = CASE what WHEN 'STALE_EPOCH' THEN 'BS001' WHEN 'MOVED' THEN 'BS002' WHEN 'FROZEN' THEN 'BS003'
+                        WHEN 'IMPORTING' THEN 'BS004' ELSE 'BS005' END,
+    MESSAGE = format('bucket %s: %s', b, what),
+    -- An IMPORTING row holds the token too, and must not show it.
+    DETAIL = json_strip_nulls(json_build_object('bucket', b, 'shard', g.owner, 'epoch', g.epoch,
+                                                'token', CASE what WHEN 'MOVED' THEN g.token END))::text;
+END $$;
+
+-- VOLATILE, so the read after the lock gets a new snapshot. Not STRICT, so NULL cannot pass silently.
+CREATE OR REPLACE FUNCTION bucketshift.enter(bucket text, epoch bigint DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  b text := bucketshift.canon(enter.bucket);
+  g bucketshift.guard;
+  delay integer;
+BEGIN
+  IF b IS NULL THEN
+    RAISE EXCEPTION 'bucket is null' USING ERRCODE = 'null_value_not_allowed';
+  END IF;
+  -- Lock first, read second, in two statements. A snapshot taken before the wait would
+  -- still show MIGRATING after the cutover, and the write would land on the old copy.
+  PERFORM pg_advisory_xact_lock_shared(bucketshift.lock_key(b));
+  FOR attempt IN 1..2 LOOP
+    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+      -- The snapshot is older than the lock here. FOR SHARE raises 40001 if the row has changed since.
+      SELECT * INTO g FROM bucketshift.guard x WHERE x.bucket = b FOR SHARE;
+    ELSE
+      SELECT * INTO g FROM bucketshift.guard x WHERE x.bucket = b;
+    END IF;
+    EXIT WHEN FOUND OR attempt = 2;
+    -- Adopt, then read again: the row that won may say MOVED. The lock on the
+    -- shard's row makes a change of the default shard wait for this transaction.
+    INSERT INTO bucketshift.guard (bucket, state, owner)
+      SELECT b, 'ACTIVE', s.name FROM bucketshift.shard s WHERE s.is_default FOR SHARE
+      ON CONFLICT DO NOTHING;
+  END LOOP;
+  IF g.state IS NULL THEN PERFORM bucketshift.refuse('UNKNOWN_BUCKET', b, g);
+  ELSIF g.state IN ('MOVED', 'IMPORTING') THEN PERFORM bucketshift.refuse(g.state, b, g);
+  ELSIF g.frozen THEN PERFORM bucketshift.refuse('FROZEN', b, g);
+  ELSIF enter.epoch <> g.epoch THEN PERFORM bucketshift.refuse('STALE_EPOCH', b, g);
+  ELSIF g.state = 'MIGRATING' THEN
+    SELECT t.delay_ms INTO delay FROM bucketshift.throttle t WHERE t.bucket = b AND t.until > clock_timestamp();
+    -- Once a transaction: "enforce on" comes here for every row.
+    IF FOUND AND current_setting('bucketshift.delayed', true) IS DISTINCT FROM 'on' THEN
+      PERFORM set_config('bucketshift.delayed', 'on', true), pg_sleep(delay / 1000.0);
+    END IF;
+    PERFORM pg_logical_emit_message(true, 'bucketshift.enter', convert_to(b, 'UTF8'));
+  END IF;
+  RETURN g.epoch;
+END $$;
+
+-- Never adopts: it must work on a standby. On the default shard an unseen bucket is simply empty.
+CREATE OR REPLACE FUNCTION bucketshift.enter_read(bucket text) RETURNS void
+LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  b text := bucketshift.canon(enter_read.bucket);
+  g bucketshift.guard;
+BEGIN
+  IF b IS NULL THEN
+    RAISE EXCEPTION 'bucket is null' USING ERRCODE = 'null_value_not_allowed';
+  END IF;
+  SELECT * INTO g FROM bucketshift.guard x WHERE x.bucket = b;
+  IF NOT FOUND AND NOT EXISTS (SELECT FROM bucketshift.shard WHERE is_default) THEN
+    PERFORM bucketshift.refuse('UNKNOWN_BUCKET', b, g);
+  ELSIF g.state IN ('MOVED', 'IMPORTING') THEN
+    PERFORM bucketshift.refuse(g.state, b, g);
+  END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION bucketshift.owns(bucket text) RETURNS boolean
+LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  RETURN coalesce(
+    (SELECT g.state IN ('ACTIVE', 'MIGRATING') FROM bucketshift.guard g WHERE g.bucket = bucketshift.canon(owns.bucket)),
+    (SELECT s.is_default FROM bucketshift.shard s));
+END $$;
+
+-- Finishes a cutover. Only a source that has committed MOVED shows the token, so
+-- holding it proves that the old owner has let go. Returns the epoch; safe to repeat.
+CREATE OR REPLACE FUNCTION bucketshift.take_over(bucket text, token text) RETURNS bigint
+LANGUAGE plpgsql VOLATILE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+  b text := bucketshift.canon(take_over.bucket);
+  g bucketshift.guard;
+BEGIN
+  IF current_setting('synchronous_commit') IN ('off', 'local', 'remote_write') THEN
+    PERFORM set_config('synchronous_commit', 'on', true);
+  END IF;
+  UPDATE bucketshift.guard x
+     SET state = 'ACTIVE', epoch = x.epoch + 1, token = NULL, owner = (SELECT name FROM bucketshift.shard)
+   WHERE x.bucket = b AND x.state = 'IMPORTING' AND x.token = take_over.token;
+  SELECT * INTO g FROM bucketshift.guard x WHERE x.bucket = b;
+  IF NOT FOUND THEN PERFORM bucketshift.refuse('UNKNOWN_BUCKET', b, g);
+  ELSIF g.state IN ('MOVED', 'IMPORTING') THEN PERFORM bucketshift.refuse(g.state, b, g);
+  END IF;
+  RETURN g.epoch;
+END $$;
+
+-- Tells clients that a route has changed. The payload is the bucket, or empty if that is too long.
+CREATE OR REPLACE FUNCTION bucketshift.announce_route() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+  PERFORM pg_notify('bucketshift_route', CASE WHEN octet_length(NEW.bucket) < 4000 THEN NEW.bucket ELSE '' END);
+  RETURN NULL;
+END $$;
+CREATE OR REPLACE TRIGGER announce AFTER INSERT OR UPDATE ON bucketshift.route
+  FOR EACH ROW EXECUTE FUNCTION bucketshift.announce_route();
