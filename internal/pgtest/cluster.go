@@ -24,10 +24,11 @@ type Options struct {
 type Cluster struct {
 	ConfigPath string
 
-	t       testing.TB
-	options Options
-	dbs     map[string]*DB
-	urls    map[string]string // as the configuration has them
+	t        testing.TB
+	options  Options
+	preamble string // TOML that Configure keeps
+	dbs      map[string]*DB
+	urls     map[string]string // as the configuration has them
 }
 
 const catalogName = "catalog"
@@ -86,7 +87,7 @@ func (c *Cluster) Configure(config string) {
 	if c.options.Catalog {
 		fmt.Fprintf(&text, "catalog = %q\n", c.urls[catalogName])
 	}
-	fmt.Fprintf(&text, "%s\n[shards]\n", config)
+	fmt.Fprintf(&text, "%s%s\n[shards]\n", c.preamble, config)
 	for _, name := range c.options.Shards {
 		fmt.Fprintf(&text, "%q = %q\n", name, c.urls[name])
 	}

@@ -1,0 +1,110 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+var (
+	// ErrCommitUnknown means that COMMIT was sent and no answer came, so the write may or may
+	// not have happened. The client never repeats it; see the example of Write for a safe way.
+	ErrCommitUnknown = errors.New("the outcome of the commit is unknown")
+
+	// ErrUnknownBucket means that no shard has the bucket, and none is the default shard.
+	ErrUnknownBucket = errors.New("no shard has this bucket; run bucketshift assign, or set default_shard")
+
+	// ErrGaveUp means that Config.RetryFor ran out. Nothing was written. The error also wraps the last cause.
+	ErrGaveUp = errors.New("gave up retrying")
+
+	errClosed     = errors.New("the client is closed")
+	errOwnEnding  = errors.New("bucketshift: the client ends the transaction; return nil to commit, or an error to roll back")
+	errOtherShard = errors.New("not in Config.Shards")
+)
+
+// Reason is why a transaction is tried again.
+type Reason string
+
+// The reasons. The first five are the guard's refusals.
+const (
+	StaleEpoch    Reason = "STALE_EPOCH"
+	Moved         Reason = "MOVED"
+	Frozen        Reason = "FROZEN"
+	Importing     Reason = "IMPORTING"
+	UnknownBucket Reason = "UNKNOWN_BUCKET"
+	Conflict      Reason = "CONFLICT"    // a serialization failure or a deadlock
+	Unreachable   Reason = "UNREACHABLE" // no connection, or one lost before COMMIT
+)
+
+// Retry describes an attempt that wrote nothing and is followed by another.
+type Retry struct {
+	Bucket string
+	Shard  string // where the attempt failed; empty if no route was found
+	Reason Reason
+}
+
+var guardReasons = map[string]Reason{
+	"BS001": StaleEpoch, "BS002": Moved, "BS003": Frozen, "BS004": Importing, "BS005": UnknownBucket,
+}
+
+// setback is an error after which nothing has been written, and another attempt may succeed.
+type setback struct {
+	cause  error
+	reason Reason
+	hint   Route  // where the guard says the bucket is
+	token  string // from MOVED only
+}
+
+func (s *setback) Error() string { return s.cause.Error() }
+func (s *setback) Unwrap() error { return s.cause }
+
+// guardSetback sorts an error from connecting or from one of the guard's functions.
+// It returns nil if trying again cannot help.
+func guardSetback(err error) *setback {
+	pgErr, fromServer := errors.AsType[*pgconn.PgError](err)
+	if !fromServer || isConnectionState(pgErr) {
+		return &setback{cause: err, reason: Unreachable}
+	}
+	if isConflict(err) {
+		return &setback{cause: err, reason: Conflict}
+	}
+	var detail struct {
+		Shard string `json:"shard"`
+		Epoch int64  `json:"epoch"`
+		Token string `json:"token"`
+	}
+	reason, refused := guardReasons[pgErr.Code]
+	if !refused || json.Unmarshal([]byte(pgErr.Detail), &detail) != nil {
+		return nil
+	}
+	return &setback{cause: err, reason: reason, hint: Route{Shard: detail.Shard, Epoch: detail.Epoch}, token: detail.Token}
+}
+
+// isConnectionState covers a server that is starting, stopping or full, and a pooler that has lost its server.
+func isConnectionState(err *pgconn.PgError) bool {
+	const tooManyConnections = "53300"
+	return strings.HasPrefix(err.Code, "08") || strings.HasPrefix(err.Code, "57P") || err.Code == tooManyConnections
+}
+
+func isConflict(err error) bool {
+	const serializationFailure, deadlock = "40001", "40P01"
+	pgErr, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && (pgErr.Code == serializationFailure || pgErr.Code == deadlock)
+}
+
+func isContextError(err error) bool {
+	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// rolledBack reports whether a failed COMMIT is known to have written nothing. A FATAL error
+// proves nothing: a backend can be ended while it waits for a standby, after its local commit.
+func rolledBack(err error) bool {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return pgErr.SeverityUnlocalized == "ERROR" && !isConnectionState(pgErr)
+	}
+	return errors.Is(err, pgx.ErrTxCommitRollback)
+}

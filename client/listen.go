@@ -1,0 +1,47 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// listen keeps cached routes fresh. Its failures are not reported and missed
+// notifications are not made up for, since each costs only one redirect.
+func (c *Client) listen() {
+	pause := backoff{next: 100 * time.Millisecond, limit: 5 * time.Second}
+	for {
+		_ = c.listenOnce()
+		if pause.wait(c.life) != nil {
+			return
+		}
+	}
+}
+
+func (c *Client) listenOnce() error {
+	conn, err := pgx.ConnectConfig(c.life, c.catalog.Config().ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(c.life)
+	if _, err := conn.Exec(c.life, "LISTEN bucketshift_route"); err != nil {
+		return err
+	}
+	for {
+		notification, err := conn.WaitForNotification(c.life)
+		if err != nil {
+			return err
+		}
+		bucket := notification.Payload
+		if c.routes.get(bucket).Shard == "" {
+			continue
+		}
+		ctx, cancel := context.WithTimeout(c.life, lookupTimeout)
+		route, err := readRoute(ctx, conn, bucket)
+		cancel()
+		if err == nil {
+			c.routes.advance(bucket, route)
+		}
+	}
+}

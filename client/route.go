@@ -1,0 +1,158 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	lookupTimeout = 5 * time.Second
+	// headStart is how long a better answer is awaited when another could be had: the catalog's
+	// before the shards are asked, and the owner's once some other shard has given a hint.
+	headStart = 50 * time.Millisecond
+)
+
+// The unnamed statement is one round trip, and works behind any pooler.
+const unprepared = pgx.QueryExecModeExec
+
+// Route says where a bucket was last known to be.
+type Route struct {
+	Shard string
+	Epoch int64 // rises each time the owner changes; 0 if it is not known yet
+}
+
+// Route returns the bucket's cached route, or else looks it up.
+func (c *Client) Route(ctx context.Context, bucket string) (Route, error) {
+	if route := c.routes.get(bucket); route.Shard != "" {
+		return route, nil
+	}
+	return c.Refresh(ctx, bucket)
+}
+
+// Refresh looks the bucket's route up again, and caches it. Transactions never need this.
+func (c *Client) Refresh(ctx context.Context, bucket string) (Route, error) {
+	route, err := c.locate(ctx, bucket)
+	if err != nil {
+		return Route{}, bucketError(bucket, err)
+	}
+	c.routes.put(bucket, route)
+	return route, nil
+}
+
+type answer struct {
+	route Route
+	owner bool // the shard spoke for itself
+	err   error
+}
+
+// locate asks the shards if the catalog is down or slow. It does so too if the catalog has no
+// route: the bucket may be new, or spelled in a way that only the guard recognises.
+func (c *Client) locate(ctx context.Context, bucket string) (Route, error) {
+	if c.catalog != nil {
+		answers := make(chan answer, 1)
+		c.ask(answers, func(ctx context.Context) answer {
+			route, err := readRoute(ctx, c.catalog, bucket)
+			return answer{route: route, err: err}
+		})
+		select {
+		case a := <-answers:
+			if a.err == nil {
+				return a.route, nil
+			}
+		case <-time.After(headStart):
+		case <-ctx.Done():
+			return Route{}, ctx.Err()
+		}
+	}
+	return c.askShards(ctx, bucket)
+}
+
+func (c *Client) askShards(ctx context.Context, bucket string) (Route, error) {
+	answers := make(chan answer, len(c.shards))
+	for name := range c.shards {
+		c.ask(answers, func(ctx context.Context) answer { return c.askShard(ctx, name, bucket) })
+	}
+	var (
+		hint    Route
+		failure error
+		settle  <-chan time.Time
+	)
+	for range c.shards {
+		select {
+		case a := <-answers:
+			switch {
+			case a.owner:
+				return a.route, nil
+			case a.err != nil:
+				// A shard that is down may be the owner, and that is worth waiting for.
+				if _, passing := errors.AsType[*setback](a.err); passing || failure == nil {
+					failure = a.err
+				}
+			case a.route.Shard != "" && a.route.Epoch >= hint.Epoch:
+				hint, settle = a.route, time.After(headStart)
+			}
+		case <-settle:
+			return hint, nil
+		case <-ctx.Done():
+			return Route{}, ctx.Err()
+		}
+	}
+	if hint.Shard != "" {
+		return hint, nil
+	}
+	return Route{}, cmp.Or(failure, ErrUnknownBucket)
+}
+
+// askShard uses enter_read, which neither waits for a cutover nor adopts the bucket.
+func (c *Client) askShard(ctx context.Context, shard, bucket string) answer {
+	_, err := c.shards[shard].Exec(ctx, enterRead, unprepared, bucket)
+	if err == nil {
+		return answer{route: Route{Shard: shard}, owner: true}
+	}
+	err = shardError(shard, err)
+	switch s := guardSetback(err); {
+	case s == nil:
+		return answer{err: err}
+	case s.reason == Unreachable || s.reason == Conflict:
+		return answer{err: s}
+	default:
+		return answer{route: s.hint}
+	}
+}
+
+// ask does not run under the caller's context, because pgx closes the connection
+// of a cancelled query, and most look-ups are abandoned for a quicker answer.
+func (c *Client) ask(answers chan<- answer, question func(context.Context) answer) {
+	c.starting.RLock()
+	defer c.starting.RUnlock()
+	if c.life.Err() != nil {
+		answers <- answer{err: errClosed}
+		return
+	}
+	c.background.Go(func() {
+		ctx, cancel := context.WithTimeout(c.life, lookupTimeout)
+		defer cancel()
+		answers <- question(ctx)
+	})
+}
+
+type querier interface {
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+func readRoute(ctx context.Context, catalog querier, bucket string) (route Route, err error) {
+	err = catalog.QueryRow(ctx, "SELECT shard, epoch FROM bucketshift.route WHERE bucket = $1", unprepared, bucket).
+		Scan(&route.Shard, &route.Epoch)
+	return route, err
+}
+
+func bucketError(bucket string, err error) error {
+	return fmt.Errorf("bucketshift: bucket %q: %w", bucket, err)
+}
+
+func shardError(shard string, err error) error { return fmt.Errorf("shard %q: %w", shard, err) }

@@ -1,0 +1,237 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	enterWrite = "SELECT bucketshift.enter($1::text, nullif($2::bigint, 0))"
+	enterRead  = "SELECT bucketshift.enter_read($1::text)"
+	takeOver   = "SELECT bucketshift.take_over($1::text, $2::text)"
+
+	// Enough for the longest honest chain: IMPORTING, MOVED, IMPORTING with the token, STALE_EPOCH.
+	freeRedirects = 4
+)
+
+// Write runs fn in a transaction on the bucket's owner, and commits if fn returns nil.
+//
+// fn runs again after a serialization failure, a deadlock, or a connection lost before COMMIT,
+// so it must have no effect outside the transaction. Any other error of fn is returned as it is.
+// Unless the error is ErrCommitUnknown, a Write that fails has written nothing.
+func (c *Client) Write(ctx context.Context, bucket string, fn func(pgx.Tx) error) error {
+	return c.WriteTx(ctx, bucket, pgx.TxOptions{}, fn)
+}
+
+// WriteTx is Write with options, such as the isolation level.
+func (c *Client) WriteTx(ctx context.Context, bucket string, options pgx.TxOptions, fn func(pgx.Tx) error) error {
+	return (&call{client: c, bucket: bucket, options: options, writes: true, fn: fn}).run(ctx)
+}
+
+// Read runs fn in a read-only transaction on the bucket's owner. It waits for neither a cutover
+// nor a freeze. It is REPEATABLE READ, so that every row comes from the snapshot in which the
+// shard was the owner. fn may run more than once.
+func (c *Client) Read(ctx context.Context, bucket string, fn func(pgx.Tx) error) error {
+	options := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
+	return (&call{client: c, bucket: bucket, options: options, fn: fn}).run(ctx)
+}
+
+// call is one Write or Read, across its attempts.
+type call struct {
+	client  *Client
+	bucket  string
+	options pgx.TxOptions
+	writes  bool
+	fn      func(pgx.Tx) error
+
+	route    Route  // where the next attempt goes; empty to look it up
+	cached   Route  // what the cache holds, as far as this call knows
+	doubting bool   // a route has led nowhere, so ask the guards and not the catalog
+	token    string // from the last MOVED
+	present  bool   // the next attempt begins with take_over
+}
+
+func (c *call) run(ctx context.Context) error {
+	var (
+		deadline  = time.Now().Add(c.client.retryFor)
+		pause     = backoff{next: 2 * time.Millisecond, limit: 200 * time.Millisecond}
+		redirects int
+	)
+	c.cached = c.client.routes.get(c.bucket)
+	c.route = c.cached
+	for {
+		again, err := c.attempt(ctx)
+		if again == nil {
+			return err
+		}
+		if err := c.stopped(ctx, deadline); err != nil {
+			return bucketError(c.bucket, fmt.Errorf("%w; last: %w", err, again.cause))
+		}
+		if c.client.onRetry != nil {
+			c.client.onRetry(ctx, Retry{Bucket: c.bucket, Shard: c.route.Shard, Reason: again.reason})
+		}
+		if c.follow(again) && redirects < freeRedirects {
+			redirects++
+		} else if err := pause.wait(ctx); err != nil {
+			return bucketError(c.bucket, fmt.Errorf("%w; last: %w", err, again.cause))
+		}
+	}
+}
+
+func (c *call) stopped(ctx context.Context, deadline time.Time) error {
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case c.client.life.Err() != nil:
+		return errClosed
+	case time.Now().After(deadline):
+		return ErrGaveUp
+	default:
+		return nil
+	}
+}
+
+// follow decides where the next attempt goes, and reports whether it is worth making at once.
+func (c *call) follow(s *setback) (atOnce bool) {
+	switch s.reason {
+	case StaleEpoch:
+		c.route.Epoch = s.hint.Epoch
+		return true
+	case Moved:
+		c.route, c.token, c.present = s.hint, s.token, false
+		return true
+	case Importing:
+		if c.token != "" && !c.present {
+			c.present = true
+			return true
+		}
+		// The source either still owns the bucket, or hands out the token.
+		c.route, c.token, c.present = Route{Shard: s.hint.Shard}, "", false
+	case UnknownBucket, Unreachable:
+		// The token is kept: the source that gave it may be down by the time the target is back.
+		c.route, c.doubting, c.present = Route{}, true, false
+	case Frozen, Conflict:
+	}
+	return false
+}
+
+// attempt returns a setback if nothing was written and another attempt may succeed. Else the call is over.
+func (c *call) attempt(ctx context.Context) (*setback, error) {
+	if err := c.findRoute(ctx); err != nil {
+		if again, ok := errors.AsType[*setback](err); ok {
+			return again, nil
+		}
+		return nil, bucketError(c.bucket, err)
+	}
+	conn, err := c.client.shards[c.route.Shard].Acquire(ctx)
+	if err != nil {
+		return c.refused(err)
+	}
+	defer conn.Release()
+	if c.present {
+		if err := c.takeOver(ctx, conn.Conn()); err != nil {
+			return c.refused(err)
+		}
+	}
+	tx, err := conn.BeginTx(ctx, c.options)
+	if err != nil {
+		return c.refused(err)
+	}
+	defer func() { _ = tx.Rollback(ctx) }() // if that fails, pgx closes the connection
+	if err := c.enter(ctx, tx); err != nil {
+		return c.refused(err)
+	}
+	// A refusal from here on is not followed: it comes from a trigger, and is about some other bucket.
+	err = c.fn(borrowed{tx})
+	switch {
+	case err == nil:
+		return c.commit(ctx, tx)
+	case isConflict(err):
+		return &setback{cause: err, reason: Conflict}, nil
+	case conn.Conn().IsClosed() && !isContextError(err):
+		return &setback{cause: err, reason: Unreachable}, nil
+	default:
+		return nil, err
+	}
+}
+
+func (c *call) findRoute(ctx context.Context) (err error) {
+	if c.route.Shard == "" && !c.doubting {
+		if c.route, err = c.client.locate(ctx, c.bucket); err != nil {
+			return err
+		}
+	}
+	// An old hint may name a shard that has been retired since.
+	if c.client.shards[c.route.Shard] == nil {
+		if c.route, err = c.client.askShards(ctx, c.bucket); err != nil {
+			return err
+		}
+	}
+	if c.client.shards[c.route.Shard] == nil {
+		return shardError(c.route.Shard, errOtherShard)
+	}
+	return nil
+}
+
+func (c *call) refused(err error) (*setback, error) {
+	err = shardError(c.route.Shard, err)
+	if again := guardSetback(err); again != nil {
+		return again, nil
+	}
+	return nil, bucketError(c.bucket, err)
+}
+
+// takeOver has a transaction of its own, so that it stands even if fn fails. It is safe to repeat.
+func (c *call) takeOver(ctx context.Context, conn *pgx.Conn) error {
+	options := pgx.TxOptions{IsoLevel: pgx.ReadCommitted, AccessMode: pgx.ReadWrite}
+	err := pgx.BeginTxFunc(ctx, conn, options, func(tx pgx.Tx) error {
+		return tx.QueryRow(ctx, takeOver, unprepared, c.bucket, c.token).Scan(&c.route.Epoch)
+	})
+	if err == nil {
+		c.token, c.present = "", false
+	}
+	return err
+}
+
+func (c *call) enter(ctx context.Context, tx pgx.Tx) (err error) {
+	if c.writes {
+		err = tx.QueryRow(ctx, enterWrite, unprepared, c.bucket, c.route.Epoch).Scan(&c.route.Epoch)
+	} else {
+		_, err = tx.Exec(ctx, enterRead, unprepared, c.bucket)
+	}
+	if err == nil && c.route != c.cached {
+		c.cached = c.route
+		c.client.routes.put(c.bucket, c.route)
+	}
+	return err
+}
+
+func (c *call) commit(ctx context.Context, tx pgx.Tx) (*setback, error) {
+	// Asked here because afterwards pgx cannot always tell whether COMMIT went out.
+	if err := ctx.Err(); err != nil {
+		return nil, bucketError(c.bucket, err)
+	}
+	err := tx.Commit(ctx)
+	switch {
+	case err == nil:
+		return nil, nil
+	case isConflict(err):
+		return &setback{cause: err, reason: Conflict}, nil
+	case rolledBack(err):
+		return nil, bucketError(c.bucket, err)
+	case c.writes:
+		return nil, bucketError(c.bucket, fmt.Errorf("%w: %w", ErrCommitUnknown, shardError(c.route.Shard, err)))
+	default:
+		return &setback{cause: err, reason: Unreachable}, nil
+	}
+}
+
+// borrowed keeps fn from committing, after which a retry would write twice.
+type borrowed struct{ pgx.Tx }
+
+func (borrowed) Commit(context.Context) error   { return errOwnEnding }
+func (borrowed) Rollback(context.Context) error { return errOwnEnding }
