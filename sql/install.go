@@ -1,0 +1,124 @@
+// Package sql holds the bucketshift schema and installs it.
+// It is a part of the program, not an API.
+package sql
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"io/fs"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Migrations change tables and are never edited once released. Functions hold no data, so they are replaced.
+var (
+	//go:embed migrations/*.sql
+	migrations embed.FS
+	//go:embed guard.sql
+	guard string
+	//go:embed migrator.sql
+	migrator string
+)
+
+// BucketKind is the family of the bucket column's type. It decides which spellings are one bucket.
+type BucketKind string
+
+// The kinds.
+const (
+	Integer BucketKind = "integer"
+	Numeric BucketKind = "numeric"
+	UUID    BucketKind = "uuid"
+	Text    BucketKind = "text"
+	Char    BucketKind = "character"
+)
+
+var canon = map[BucketKind]string{
+	Integer: "b::bigint::text",
+	Numeric: "trim_scale(b::numeric)::text",
+	UUID:    "b::uuid::text",
+	Text:    "b",
+	Char:    "rtrim(b, ' ')",
+}
+
+// Identity is what a database records about itself.
+type Identity struct {
+	Name       string // empty on a catalog that is no shard
+	Cluster    string
+	Catalog    string // the shard that holds the catalog, unless the configuration names it
+	BucketKind BucketKind
+}
+
+// Version is the schema version that this program reads and writes.
+func Version() int {
+	names, _ := fs.Glob(migrations, "migrations/*.sql") // the pattern is constant
+	return len(names)
+}
+
+// Install creates or upgrades the schema in one transaction. It is safe to run again.
+func Install(ctx context.Context, conn *pgx.Conn, id Identity) error {
+	return pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		if err := migrate(ctx, tx); err != nil {
+			return err
+		}
+		_, err := tx.Exec(ctx, `
+			CREATE OR REPLACE FUNCTION bucketshift.canon(b text) RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE
+			RETURN `+canon[id.BucketKind]+";\n"+guard+migrator+privileges)
+		if err != nil {
+			return err
+		}
+		_, err = tx.Exec(ctx, `
+			INSERT INTO bucketshift.shard (name, cluster, catalog, bucket_kind) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
+			id.Name, id.Cluster, id.Catalog, id.BucketKind)
+		return err
+	})
+}
+
+// Default privileges may have opened the new tables to the application, or closed the functions to it.
+const privileges = `
+	DO $$
+	DECLARE r record;
+	BEGIN
+	  FOR r IN SELECT DISTINCT c.oid::regclass AS name, a.grantee FROM pg_class c, aclexplode(c.relacl) a
+	           WHERE c.relnamespace = 'bucketshift'::regnamespace AND a.grantee <> c.relowner LOOP
+	    EXECUTE format('REVOKE ALL ON %s FROM %s', r.name, CASE r.grantee WHEN 0 THEN 'PUBLIC' ELSE r.grantee::regrole::text END);
+	  END LOOP;
+	END $$;
+	GRANT SELECT ON bucketshift.route TO PUBLIC;
+	GRANT EXECUTE ON FUNCTION bucketshift.canon, bucketshift.lock_key, bucketshift.enter, bucketshift.enter_read,
+	  bucketshift.owns, bucketshift.take_over TO PUBLIC;`
+
+func migrate(ctx context.Context, tx pgx.Tx) error {
+	_, err := tx.Exec(ctx, `
+		SELECT pg_advisory_xact_lock(hashtextextended('bucketshift install', 0));
+		SET LOCAL client_min_messages = warning;
+		CREATE SCHEMA IF NOT EXISTS bucketshift;
+		CREATE TABLE IF NOT EXISTS bucketshift.migration (version integer PRIMARY KEY)`)
+	if err != nil {
+		return err
+	}
+	var have int
+	if err := tx.QueryRow(ctx, `SELECT coalesce(max(version), 0) FROM bucketshift.migration`).Scan(&have); err != nil {
+		return err
+	}
+	if have > Version() {
+		return refusal.New(refusal.Refused, "the bucketshift schema has version %d, and this program knows %d", have, Version()).
+			Then("use a newer bucketshift")
+	}
+	names, err := fs.Glob(migrations, "migrations/*.sql")
+	if err != nil {
+		return err
+	}
+	for i := have; i < len(names); i++ {
+		text, err := migrations.ReadFile(names[i])
+		if err != nil {
+			return err
+		}
+		if _, err := tx.Exec(ctx, fmt.Sprintf("%s;\nINSERT INTO bucketshift.migration VALUES (%d)", text, i+1)); err != nil {
+			return fmt.Errorf("%s: %w", names[i], err)
+		}
+	}
+	return nil
+}
