@@ -111,9 +111,13 @@ func (c *call) follow(s *setback) (atOnce bool) {
 		}
 		// The source either still owns the bucket, or hands out the token.
 		c.route, c.token, c.present = Route{Shard: s.hint.Shard}, "", false
-	case UnknownBucket, Unreachable:
-		// The token is kept: the source that gave it may be down by the time the target is back.
-		c.route, c.doubting, c.present = Route{}, true, false
+	case Unreachable:
+		// With a token, wait for the target: the source that gave it may be down by now.
+		if c.token == "" {
+			c.route, c.doubting = Route{}, true
+		}
+	case UnknownBucket:
+		c.route, c.doubting, c.token, c.present = Route{}, true, "", false
 	case Frozen, Conflict:
 	}
 	return false

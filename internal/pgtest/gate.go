@@ -24,7 +24,7 @@ type gate struct {
 
 func openGate(t testing.TB, holds []hook.Step) *gate {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "hook") //nolint:usetesting // t.TempDir is too long for a socket's path
+	dir, err := os.MkdirTemp("", "hook") // t.TempDir is too long for a socket's path
 	must(t, err)
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(dir, "s"), Net: "unix"})
 	must(t, err)

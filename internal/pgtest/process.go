@@ -73,7 +73,7 @@ func Start(t testing.TB, args []string, options ...Option) *Process {
 	p.cmd.Env = append(p.cmd.Env, l.env...)
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = strings.NewReader(l.stdin), &p.stdout, &p.stderr
 	p.cmd.WaitDelay = 5 * time.Second
-	dieWithParent(p.cmd)
+	p.cmd.SysProcAttr = localpg.ChildAttributes()
 	must(t, p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait() // the status is read from ProcessState

@@ -120,32 +120,24 @@ func (w *Writers) AwaitCommit() {
 // AwaitCommits waits until every writer has had n more requests acknowledged.
 func (w *Writers) AwaitCommits(n int64) {
 	w.t.Helper()
-	w.await("commit", n, func(p workload.Progress) int64 { return p.Commits })
+	w.await(n, workload.Commits)
 }
 
 // AwaitRetry waits until every writer has been refused, or has failed to connect, once more.
 func (w *Writers) AwaitRetry() {
 	w.t.Helper()
-	w.await("retry", 1, func(p workload.Progress) int64 { return p.Retries })
+	w.await(1, workload.Retries)
 }
 
-func (w *Writers) await(verb string, more int64, count func(workload.Progress) int64) {
+func (w *Writers) await(n int64, counter workload.Counter) {
 	w.t.Helper()
-	for i, before := range w.load.Progress() {
-		Eventually(w.t, "the writers of bucket "+w.bucket+" to "+verb, func() bool {
-			must(w.t, w.load.Err())
-			return count(w.load.Progress()[i]) >= count(before)+more
-		})
-	}
+	ctx, cancel := patient()
+	defer cancel()
+	must(w.t, w.load.Await(ctx, n, counter))
 }
 
 // Commits is the number of requests acknowledged so far.
-func (w *Writers) Commits() (n int64) {
-	for _, p := range w.load.Progress() {
-		n += p.Commits
-	}
-	return n
-}
+func (w *Writers) Commits() int64 { return w.load.Count(workload.Commits) }
 
 // Stop waits for the requests in flight, so the bucket must be writable, and returns every acknowledged write.
 func (w *Writers) Stop() *workload.Ledger {

@@ -86,23 +86,43 @@ func (l *Load) write(ctx context.Context, w *writer, think time.Duration) error 
 	}
 }
 
-// Progress is one writer's counts so far.
-type Progress struct {
-	Bucket           string
-	Commits, Retries int64
-}
+// Counter is something that each writer counts as it goes.
+type Counter int
 
-// Progress lists the writers, always in the same order.
-func (l *Load) Progress() []Progress {
-	all := make([]Progress, len(l.writers))
-	for i, w := range l.writers {
-		all[i] = Progress{Bucket: w.bucket, Commits: w.commits.Load(), Retries: w.retries.Load()}
+// The counters.
+const (
+	Commits Counter = iota // acknowledged requests
+	Retries                // refusals, conflicts and failures to connect
+	counters
+)
+
+// Count is the sum over all writers so far.
+func (l *Load) Count(counter Counter) (n int64) {
+	for _, w := range l.writers {
+		n += w.counts[counter].Load()
 	}
-	return all
+	return n
 }
 
-// Err is the error that has ended the load, if any. It is meaningless after Stop.
-func (l *Load) Err() error { return context.Cause(l.running) }
+// Await waits until the counter has risen by n for every writer, or until one of them fails.
+func (l *Load) Await(ctx context.Context, n int64, counter Counter) error {
+	goals := make([]int64, len(l.writers))
+	for i, w := range l.writers {
+		goals[i] = w.counts[counter].Load() + n
+	}
+	for i, w := range l.writers {
+		for w.counts[counter].Load() < goals[i] {
+			select {
+			case <-time.After(2 * time.Millisecond):
+			case <-l.running.Done():
+				return context.Cause(l.running)
+			case <-ctx.Done():
+				return fmt.Errorf("wait for the %s writer of bucket %s: %w", w.isolation, w.bucket, ctx.Err())
+			}
+		}
+	}
+	return nil
+}
 
 // Stop lets each request in flight finish, and returns the ledgers by bucket. Call it once.
 func (l *Load) Stop() (map[string]*Ledger, error) {

@@ -43,7 +43,7 @@ type writer struct {
 	recent     []request
 	redirected bool
 
-	commits, retries atomic.Int64
+	counts [counters]atomic.Int64
 }
 
 func (w *writer) owns(id int64) bool { return (id%w.of+w.of)%w.of == w.share }
@@ -85,7 +85,7 @@ func (w *writer) step(ctx context.Context) error {
 			w.surprise("request %d took effect twice", again.id)
 		}
 	}
-	w.commits.Add(1)
+	w.counts[Commits].Add(1)
 	return nil
 }
 
@@ -176,6 +176,6 @@ func countRetry(ctx context.Context, retry client.Retry) {
 	if w, ok := ctx.Value(writerKey{}).(*writer); ok {
 		w.ledger.Counts.Retries[retry.Reason]++
 		w.redirected = w.redirected || retry.Reason == client.Moved || retry.Reason == client.Importing
-		w.retries.Add(1)
+		w.counts[Retries].Add(1)
 	}
 }

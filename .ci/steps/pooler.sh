@@ -1,0 +1,2 @@
+need_apt pgbouncer pgbouncer
+make test-pooler

@@ -1,0 +1,44 @@
+# PGBIN picks the PostgreSQL programs; PGBIN_TARGET picks others for the targets of moves in tests.
+GO      ?= go
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+# Never cached: most tests run a binary and servers, whose changes go test cannot see.
+GOTEST   = $(GO) test -count=1 -timeout 20m $(TESTFLAGS)
+
+# A file in mk/ adds its test target to TEST_ALL, and the build tag of those tests to TAGS.
+TEST_ALL := test
+TAGS     := testhooks
+
+.PHONY: build demo test test-race test-all lint vet postgres clean
+
+build:
+	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/bucketshift ./cmd/bucketshift
+
+demo: build postgres
+	bin/bucketshift demo
+
+# Needs only Go and PostgreSQL.
+test: postgres
+	$(GOTEST) ./...
+
+test-race: postgres
+	$(GOTEST) -race ./...
+
+vet:
+	$(GO) vet ./...
+	$(GO) vet -tags '$(TAGS)' ./...
+
+lint: vet
+	@command -v golangci-lint >/dev/null || { echo 'make lint needs golangci-lint v2 on the PATH' >&2; exit 1; }
+	golangci-lint run --build-tags '$(shell echo $(TAGS) | tr ' ' ,)'
+
+postgres:
+	@$(GO) build -o bin/pgbin ./internal/localpg/pgbin
+	@sh scripts/need-postgres.sh bin/pgbin
+
+clean:
+	rm -rf bin dist
+
+include $(sort $(wildcard mk/*.mk))
+
+# Also runs the tests that need more programs.
+test-all: $(TEST_ALL)
