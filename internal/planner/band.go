@@ -117,3 +117,33 @@ func (p *problem) reach(home placement) []float64 {
 	}
 	return reach
 }
+
+// shares is each shard's even share; one that is apart has none.
+func (p *problem) shares(load []float64) []float64 {
+	var amount, weight float64
+	for s, shard := range p.shards {
+		if !p.apart[s] {
+			amount += load[s]
+			weight += shard.Weight
+		}
+	}
+	shares := make([]float64, len(load))
+	for s, shard := range p.shards {
+		if !p.apart[s] {
+			shares[s] = amount * shard.Weight / weight
+		}
+	}
+	return shares
+}
+
+// unevenness is the miss against bands around the even shares, whether or not those can be reached.
+func (p *problem) unevenness(at placement) float64 {
+	var miss float64
+	load := p.loads(at)
+	for s, share := range p.shares(load) {
+		if !p.apart[s] {
+			miss += newBand(share, p.Threshold).miss(load[s])
+		}
+	}
+	return miss
+}

@@ -61,17 +61,10 @@ func (p *problem) sequence(at placement) []int {
 }
 
 func (p *problem) spread(at placement) float64 {
+	var spread float64
 	load := p.loads(at)
-	var amount, weight, spread float64
-	for s, shard := range p.shards {
-		if !p.apart[s] {
-			amount += load[s]
-			weight += shard.Weight
-		}
-	}
-	for s, shard := range p.shards {
-		if !p.apart[s] && amount > 0 {
-			share := amount * shard.Weight / weight
+	for s, share := range p.shares(load) {
+		if share > 0 {
 			spread = max(spread, math.Abs(load[s]-share)/share)
 		}
 	}

@@ -116,6 +116,22 @@ func TestALargeClusterReachesTheThreshold(t *testing.T) {
 	}
 }
 
+// Two rounds could swap two small buckets back and forth here, each by its own bands.
+func TestRoundsDoNotUndoEachOther(t *testing.T) {
+	c, g := sized(nil, []int64{145}, nil, []int64{721, 264}, []int64{1}, []int64{852, 109}), Goal{ByLoad, 0.1}
+	c.Shards[2].Capacity, c.Shards[5].Weight, c.Shards[5].Closed = 1, 3, true
+	for i, load := range []int64{76, 738, 238, 1, 233, 30} {
+		c.Buckets[i].Load = load
+	}
+	plan, err := Make(c, g)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if again, err := Make(run(t, c, plan), g); err != nil || len(again.Moves) > 0 {
+		t.Fatalf("after %+v came %+v, %v", plan.Moves, again.Moves, err)
+	}
+}
+
 func TestRefusals(t *testing.T) {
 	for want, edit := range map[string]func(Cluster, *Goal){
 		`cannot plan by "rows"`:      func(_ Cluster, g *Goal) { g.By = "rows" },

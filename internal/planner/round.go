@@ -29,12 +29,14 @@ type round struct {
 	bands []band
 	limit []float64 // no shard may end fuller than the fullest one began
 
+	uneven float64 // at the start
+
 	best  placement
 	score score
 }
 
 func (p *problem) newRound(home, start placement) *round {
-	r := &round{problem: p, home: home, bands: p.bands(home, start), best: start}
+	r := &round{problem: p, home: home, bands: p.bands(home, start), uneven: p.unevenness(start), best: start}
 	load := p.loads(start)
 	var peak float64
 	for s, shard := range p.shards {
@@ -66,6 +68,11 @@ func (r *round) improve() (placement, bool) {
 
 func (r *round) offer(at placement) {
 	at = r.polish(at)
+	// The bands depend on where a round starts, so two rounds could undo
+	// each other for ever. Every round must gain on one fixed scale too.
+	if u := r.unevenness(at); u > 0 && u >= r.uneven {
+		return
+	}
 	if s := r.rate(at); s.beats(r.score) {
 		r.best, r.score = at, s
 	}
