@@ -37,7 +37,7 @@ const (
 	SlotDropped Step = "slot-dropped"
 )
 
-// The steps of cancel (with SlotDropped after the first) and of cleanup.
+// The steps of cancel (which begins with SlotDropped) and of cleanup.
 const (
 	SourceReleased Step = "source-released"
 	TargetClosed   Step = "target-closed"

@@ -48,6 +48,7 @@ CREATE TABLE bucketshift.checkpoint (
   parking     boolean NOT NULL,       -- the copy has not ended, so changed keys are owed
   ahead       pg_lsn NOT NULL,        -- rows were read from the source as late as this
   definitions text NOT NULL,          -- the source's tables when the slot was made
+  unguarded   bigint NOT NULL DEFAULT 0, -- batches with a write that skipped the guard, and the latest such write
   unguarded_table text,
   unguarded_at    timestamptz
 );
@@ -113,7 +114,9 @@ CREATE TABLE bucketshift.move (
   verify_answered bigint NOT NULL DEFAULT 0,
   report      jsonb,
   generation  bigint NOT NULL DEFAULT 0,
+  admitted    boolean NOT NULL DEFAULT false,  -- it counts against max_moves_per_shard
   driver      text,
+  driver_pid  integer,                         -- the backend that holds the lease
   heartbeat   timestamptz,
   progress    jsonb NOT NULL DEFAULT '{}',
   failure     jsonb,

@@ -1,0 +1,95 @@
+// Package fence changes guard rows, and stops a bucket's writers for the instant that takes.
+// It is a part of the program, not an API.
+//
+// Writers hold an advisory lock in shared mode, and the fence queues for it. Locking the guard row
+// FOR SHARE would seem to do, but new sharers overtake a waiting UPDATE: with 16 writers, three
+// freezes of four were still waiting after 3 s. It also writes WAL and a multixact for each transaction.
+//
+// Every change is a compare-and-set on the state and the move's id, under the driver's Claim.
+package fence
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
+)
+
+// State is a guard's state. Frozen is a separate fact, so a frozen bucket can move.
+type State string
+
+// The states.
+const (
+	Absent    State = ""
+	Active    State = "ACTIVE"
+	Migrating State = "MIGRATING"
+	Importing State = "IMPORTING"
+	Moved     State = "MOVED"
+)
+
+// Guard is one shard's word on one bucket.
+type Guard struct {
+	Bucket string
+	State  State
+	Frozen bool
+	Epoch  int64
+	Owner  string
+	Move   int64
+	Token  string
+	Peer   string // the other shard of Move
+}
+
+// Owns reports whether the shard is the bucket's owner.
+func (g Guard) Owns() bool { return g.State == Active || g.State == Migrating }
+
+// Is reports whether a move has put the guard in a state.
+func (g Guard) Is(state State, move int64) bool { return g.State == state && g.Move == move }
+
+const selectGuards = `
+	SELECT g.bucket, g.state, g.frozen, g.epoch, g.owner, g.move_id, coalesce(g.token, ''), coalesce(c.peer, '')
+	  FROM bucketshift.guard g LEFT JOIN bucketshift.claim c ON c.bucket = g.bucket AND c.move_id = g.move_id`
+
+// Read returns a bucket's guard, which is Absent if the shard has none.
+func Read(ctx context.Context, q pg.Querier, bucket string) (Guard, error) {
+	rows, _ := q.Query(ctx, selectGuards+" WHERE g.bucket = $1", bucket)
+	g, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[Guard])
+	if errors.Is(err, pgx.ErrNoRows) {
+		return Guard{Bucket: bucket}, nil
+	}
+	return g, err
+}
+
+// ReadAll returns every guard of a shard.
+func ReadAll(ctx context.Context, q pg.Querier) ([]Guard, error) {
+	rows, _ := q.Query(ctx, selectGuards)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[Guard])
+}
+
+// Add writes guards for buckets that have none. Of each it takes the state, the epoch and the owner.
+func Add(ctx context.Context, q pg.Querier, guards []Guard) error {
+	var buckets, states, owners []string
+	var epochs []int64
+	for _, g := range guards {
+		buckets, states, owners, epochs = append(buckets, g.Bucket), append(states, string(g.State)), append(owners, g.Owner), append(epochs, g.Epoch)
+	}
+	_, err := q.Exec(ctx, `
+		INSERT INTO bucketshift.guard (bucket, state, owner, epoch)
+		SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[]) ON CONFLICT DO NOTHING`, buckets, states, owners, epochs)
+	return err
+}
+
+// TakeOver makes an importing shard the owner. The token comes from the source's committed guard.
+func TakeOver(ctx context.Context, target pg.Querier, bucket, token string) error {
+	_, err := target.Exec(ctx, `SELECT bucketshift.take_over($1, $2)`, bucket, token)
+	return err
+}
+
+// Watermark commits a message behind everything that has committed so far, and returns its position.
+// The reader whose slot it names hands over its batch on meeting it.
+func Watermark(ctx context.Context, source pg.Querier, slot string) (pg.LSN, error) {
+	var lsn pg.LSN
+	err := source.QueryRow(ctx, `SELECT pg_logical_emit_message(true, 'bucketshift.watermark', $1::text)`, slot).Scan(&lsn)
+	return lsn, err
+}

@@ -1,0 +1,127 @@
+package fence
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
+)
+
+func updateGuard(bucket, setWhere string) string {
+	return fmt.Sprintf("UPDATE bucketshift.guard SET %s AND bucket = %s;", setWhere, pg.Literal(bucket))
+}
+
+// fenced changes a guard while no writer is inside. It is one message and so one
+// transaction, which ends on the server whatever becomes of this process.
+func fenced(ctx context.Context, q pg.Querier, first, bucket string, maxPause time.Duration, setWhere string) error {
+	_, err := q.Exec(ctx, fmt.Sprintf("%s SELECT bucketshift.stop_writers(%s, %d); %s",
+		first, pg.Literal(bucket), maxPause.Milliseconds(), updateGuard(bucket, setWhere)))
+	return err
+}
+
+// SetFrozen freezes or unfreezes a bucket, if the shard owns it. No write is in flight when it returns.
+func SetFrozen(ctx context.Context, q pg.Querier, bucket string, frozen bool, maxPause time.Duration) error {
+	return fenced(ctx, q, "", bucket, maxPause, fmt.Sprintf("frozen = %[1]t WHERE frozen <> %[1]t AND state IN ('ACTIVE', 'MIGRATING')", frozen))
+}
+
+// Pause is the cutover's open transaction on the source. Writers wait until it ends,
+// and the server ends it by itself when maxPause is over.
+type Pause struct {
+	Frozen bool
+	conn   *pgxpool.Conn
+}
+
+// Fence lets the writers in flight finish, stops new ones, and sets the guard MOVED without committing.
+// The caller keeps conn to itself until Commit or Rollback.
+func (c Claim) Fence(ctx context.Context, conn *pgxpool.Conn, target, token string, maxPause time.Duration) (*Pause, error) {
+	p := &Pause{conn: conn}
+	results, err := conn.Conn().PgConn().Exec(ctx, fmt.Sprintf("BEGIN; SELECT bucketshift.fence(%s, %d, %d, %s, %s, %d)",
+		pg.Literal(c.Bucket), c.Move, c.Generation, pg.Literal(target), pg.Literal(token), maxPause.Milliseconds())).ReadAll()
+	if err != nil {
+		p.Rollback()
+		return nil, err
+	}
+	p.Frozen = string(results[1].Rows[0][0]) == "t"
+	return p, nil
+}
+
+const endTimeout = 5 * time.Second
+
+// Commit is the commit point. After an error its outcome is unknown until a new claim is raised.
+// It takes no context, since an interruption could only turn a known outcome into an unknown one.
+func (p *Pause) Commit() error {
+	ctx, cancel := context.WithTimeout(context.Background(), endTimeout)
+	defer cancel()
+	tag, err := p.conn.Exec(ctx, "COMMIT")
+	if err == nil && tag.String() != "COMMIT" {
+		return pgx.ErrTxCommitRollback
+	}
+	return err
+}
+
+// Rollback lets the writers go on. It does nothing after Commit.
+func (p *Pause) Rollback() {
+	if p.conn.Conn().PgConn().TxStatus() == 'I' {
+		return
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), endTimeout)
+	defer cancel()
+	_, _ = p.conn.Exec(ctx, "ROLLBACK") // if this fails the connection is closed, which rolls back too
+}
+
+// holder is a transaction inside a bucket's guard.
+type holder struct {
+	PID         int32 // 0 for a prepared transaction
+	Transaction string
+}
+
+func holders(ctx context.Context, q pg.Querier, bucket string) ([]holder, error) {
+	rows, _ := q.Query(ctx, `
+		SELECT DISTINCT coalesce(pid, 0), virtualtransaction FROM pg_locks
+		 WHERE locktype = 'advisory' AND granted AND objsubid = 1 AND (classid::bigint << 32 | objid::bigint) = bucketshift.lock_key($1)
+		   AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) ORDER BY 1`, bucket)
+	return pgx.CollectRows(rows, pgx.RowToStructByPos[holder])
+}
+
+// AwaitLongWriters is for after a fence has timed out. It waits until the transactions that are now inside the guard
+// have ended, without queueing for the lock, which would stall the other writers again. waiting names them meanwhile.
+func AwaitLongWriters(ctx context.Context, q pg.Querier, bucket string, waiting func(reason string)) error {
+	long, err := holders(ctx, q, bucket)
+	for err == nil && len(long) > 0 {
+		if err = pg.Sleep(ctx, 100*time.Millisecond); err != nil {
+			break
+		}
+		var now []holder
+		now, err = holders(ctx, q, bucket)
+		if long = slices.DeleteFunc(long, func(h holder) bool { return !slices.Contains(now, h) }); len(long) > 0 {
+			waiting("a long transaction in the bucket: " + pg.List(long, ", ", func(_ int, h holder) string {
+				if h.PID == 0 {
+					return "a prepared transaction (see pg_prepared_xacts)"
+				}
+				return fmt.Sprint("pid ", h.PID)
+			}))
+		}
+	}
+	return err
+}
+
+// Patiently runs a change of a guard until it gets the fence. Between tries it leaves the writers at least maxPause.
+func Patiently(ctx context.Context, q pg.Querier, bucket string, maxPause time.Duration, waiting func(reason string), try func() error) error {
+	for {
+		err := try()
+		if pg.Code(err) != pg.LockNotAvailable {
+			return err
+		}
+		if err := AwaitLongWriters(ctx, q, bucket, waiting); err != nil {
+			return err
+		}
+		if err := pg.Sleep(ctx, maxPause); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,120 @@
+// Package catalog stores routes, moves with their goals, and leases. The guards are the truth; it follows them.
+package catalog
+
+import (
+	"time"
+
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Phase is how far a move has come.
+type Phase string
+
+// The phases.
+const (
+	Queued     Phase = "queued"
+	Copying    Phase = "copying"
+	CatchingUp Phase = "catching_up"
+	Verifying  Phase = "verifying"
+	Ready      Phase = "ready"
+	Moved      Phase = "moved" // the old copy is kept
+	Done       Phase = "done"
+	Cancelled  Phase = "cancelled"
+)
+
+// Goal is where a move's driver must take it.
+type Goal string
+
+// The goals. Cancel cannot be taken back.
+const (
+	Hold    Goal = "hold"
+	Cutover Goal = "cutover"
+	Cancel  Goal = "cancel"
+)
+
+// Options are the choices that came with a move's goals. They are stored, so their JSON is a format.
+type Options struct {
+	AllowUnguarded   bool `json:"allow_unguarded,omitempty"`
+	AllowSharedDrift bool `json:"allow_shared_drift,omitempty"`
+	Force            bool `json:"force,omitempty"`
+	Reversible       bool `json:"reversible,omitempty"`
+	ThrottleWriters  bool `json:"throttle_writers,omitempty"`
+	// These two override the configuration.
+	CopyWorkers int    `json:"copy_workers,omitempty"`
+	MaxCopyRate *int64 `json:"max_copy_rate,omitempty"`
+	// The cutover is given up this many milliseconds after the move is ready, or at Deadline.
+	PatienceMS int64      `json:"patience_ms,omitempty"`
+	Deadline   *time.Time `json:"deadline,omitempty"`
+}
+
+// Progress is what a driver reports as it works.
+type Progress struct {
+	RowsTotal        int64   `json:"rows_total"`
+	RowsCopied       int64   `json:"rows_copied"`
+	BytesCopied      int64   `json:"bytes_copied"`
+	RowsVerified     int64   `json:"rows_verified"`
+	LagBytes         int64   `json:"lag_bytes"`
+	LagSeconds       float64 `json:"lag_seconds"`
+	RetainedWALBytes int64   `json:"retained_wal_bytes"`
+	ChangesProduced  int64   `json:"changes_produced"`
+	ChangesApplied   int64   `json:"changes_applied"`
+	DirtyKeys        int     `json:"dirty_keys"`
+	Mismatches       int     `json:"mismatches"`
+	UnguardedWrites  int64   `json:"unguarded_writes"`
+	WaitingFor       *string `json:"waiting_for"`
+}
+
+// Driver is the process that holds a move's lease.
+type Driver struct {
+	Process   string    `json:"process"`
+	Heartbeat time.Time `json:"heartbeat"`
+}
+
+// Move is one bucket's way from one shard to another. Its JSON is what status prints.
+type Move struct {
+	ID       int64  `json:"id"`
+	Bucket   string `json:"bucket"`
+	Source   string `json:"source"`
+	Target   string `json:"target"`
+	Phase    Phase  `json:"phase"`
+	Goal     Goal   `json:"goal"`
+	Live     bool   `json:"live"` // work is left, if only to drop the slot
+	Paused   bool   `json:"paused"`
+	Rollback bool   `json:"rollback"`
+	// PauseMS runs from the request for the fence until the target owns the bucket.
+	PauseMS *float64 `json:"pause_ms"`
+	Progress
+	Driver    *Driver    `json:"driver"`
+	Error     *string    `json:"error"`
+	CreatedAt time.Time  `json:"created_at"`
+	CutoverAt *time.Time `json:"cutover_at"`
+	History   []Event    `json:"history,omitempty"`
+
+	Options   Options          `json:"-"`
+	Request   int64            `json:"-"` // rises with each goal
+	Failure   *refusal.Refusal `json:"-"` // the answer to the latest goal, if it was refused
+	Stopped   bool             `json:"-"` // no driver takes it until a goal is set again
+	Admitted  bool             `json:"-"`
+	ExpiresAt *time.Time       `json:"-"` // a held move back is cancelled then
+	Now       time.Time        `json:"-"` // the catalog's clock, by which all these times are kept
+	// A verify is open while VerifyAsked is above VerifyAnswered.
+	VerifyAsked, RepairAsked, VerifyAnswered int64 `json:"-"`
+}
+
+// CutOver reports whether the commit point is known to have passed.
+func (m Move) CutOver() bool { return m.Phase == Moved || m.Phase == Done }
+
+// Event is one step in a move's history.
+type Event struct {
+	At   time.Time `json:"at"`
+	Text string    `json:"text"`
+}
+
+// Route is a hint at a bucket's owner.
+type Route struct {
+	Bucket string  `json:"bucket"`
+	Shard  string  `json:"shard"`
+	Epoch  int64   `json:"epoch"`
+	State  string  `json:"state"`
+	Target *string `json:"target"`
+}

@@ -1,0 +1,92 @@
+package change
+
+import (
+	"slices"
+	"time"
+
+	"github.com/bucketshift/bucketshift/internal/schema"
+)
+
+// Batch is the stream from one position to another, with one change kept for each key.
+// It may begin and end inside a transaction, since the target serves nobody yet.
+type Batch struct {
+	From, To  Position
+	Changes   []Change
+	Seen      int64     // changes before they were merged
+	Bytes     int       // about what it holds in memory
+	XIDs      []uint32  // no source snapshot may be trusted until it sees these
+	Committed time.Time // of the newest transaction
+	Unguarded *Unguarded
+	Truncated *schema.Table
+
+	index map[slot]int
+}
+
+type slot struct {
+	table *schema.Table
+	key   Key
+}
+
+// Empty reports whether the batch only moves the position.
+func (b *Batch) Empty() bool { return len(b.Changes) == 0 && b.Unguarded == nil && b.Truncated == nil }
+
+// Find returns the change kept for a key, or nil. It is valid until the next Add.
+func (b *Batch) Find(t *schema.Table, key Key) *Change {
+	if i, ok := b.index[slot{t, key}]; ok {
+		return &b.Changes[i]
+	}
+	return nil
+}
+
+// Add merges in a change that is newer than all before it.
+func (b *Batch) Add(c Change) {
+	b.Seen++
+	if kept := b.Find(c.Table, c.Key); kept != nil {
+		b.Bytes -= kept.size()
+		*kept = merge(*kept, c)
+		b.Bytes += kept.size()
+		return
+	}
+	if b.index == nil {
+		b.index = map[slot]int{}
+	}
+	b.index[slot{c.Table, c.Key}] = len(b.Changes)
+	b.Changes = append(b.Changes, c)
+	b.Bytes += c.size()
+}
+
+func merge(older, newer Change) Change {
+	// Only a key's first change can be held against what the target had before the batch.
+	// In a table that follows, the last one counts too, because it names the parent.
+	newer.Suspect = older.Suspect && (newer.Suspect || newer.Table.Follows == nil)
+	switch {
+	case newer.Op == Delete:
+	case newer.Op == Insert, older.Op == Delete && newer.Op == Update:
+		// Nothing carries over from the earlier life, its version least of all.
+		newer.Op, newer.Replaces = Insert, true
+	case older.Op == Reread, newer.Op == Reread:
+		newer.Op, newer.Row = Reread, nil
+	default:
+		newer.Op, newer.Replaces = older.Op, older.Replaces
+		for i, value := range newer.Row {
+			if value.Kind == Unchanged {
+				newer.Row[i] = older.Row[i]
+			}
+		}
+	}
+	return newer
+}
+
+func (c *Change) size() int {
+	const overhead, perValue = 160, 24
+	size := overhead + len(c.Key)
+	for _, value := range c.Row {
+		size += perValue + len(value.Text)
+	}
+	return size
+}
+
+// Whole reports whether the change carries every column.
+func (c *Change) Whole() bool {
+	return !slices.ContainsFunc(c.Row, func(v Value) bool { return v.Kind == Unchanged })
+}

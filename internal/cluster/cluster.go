@@ -1,0 +1,261 @@
+// Package cluster is the shards and their catalog as a whole: setting them up, finding a bucket's owner,
+// and keeping the catalog true to the guards.
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/bucketshift/bucketshift/decoder"
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/sql"
+)
+
+const (
+	poolSize = 6
+	// askTimeout bounds a small query, so that a server which hangs counts as unreachable.
+	askTimeout     = 10 * time.Second
+	maxBucketBytes = 1000
+)
+
+// Cluster is an initialised set of shards. It is safe for concurrent use.
+type Cluster struct {
+	Config  *config.Config
+	Catalog *catalog.Catalog
+	ID      string
+	Kind    sql.BucketKind
+	// CatalogShard is the shard that holds the catalog, or "".
+	CatalogShard string
+
+	mu     sync.Mutex
+	pools  map[string]*pgxpool.Pool
+	shards map[string]*Shard
+}
+
+// Shard is a shard that has been found to be what the configuration calls it.
+type Shard struct {
+	config.Server
+	DB *pgxpool.Pool
+}
+
+// identity is sql.Identity as a database has it now.
+type identity struct {
+	sql.Identity
+	version int
+}
+
+// readIdentity returns nil if init has not run there.
+func readIdentity(ctx context.Context, q pg.Querier, server string) (*identity, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	var id identity
+	err := q.QueryRow(ctx, `SELECT name, cluster, catalog, bucket_kind, (SELECT max(version) FROM bucketshift.migration) FROM bucketshift.shard`).
+		Scan(&id.Name, &id.Cluster, &id.Catalog, &id.BucketKind, &id.version)
+	switch {
+	case pg.Code(err) == pg.UndefinedTable || errors.Is(err, pgx.ErrNoRows):
+		return nil, nil
+	case pg.Code(err) == pg.InsufficientPrivilege:
+		return nil, refusal.New(refusal.Refused, "the role may not read the bucketshift schema on %s", server).
+			Then("connect as the role that ran init, or as a member of it")
+	}
+	return &id, pg.Unreachable(server, err)
+}
+
+func (id *identity) usable(server string) error {
+	switch {
+	case id == nil:
+		return refusal.New(refusal.Refused, "%s has no bucketshift schema", server).Then("run: bucketshift init")
+	case id.version < sql.Version():
+		return refusal.New(refusal.Refused, "the bucketshift schema on %s is older than this program", server).Then("run: bucketshift init")
+	case id.version > sql.Version():
+		return refusal.New(refusal.Refused, "the bucketshift schema on %s is newer than this program", server).Then("use a newer bucketshift")
+	}
+	return nil
+}
+
+func (id *identity) named(server, cluster string) error {
+	switch {
+	case id.Name != server:
+		return refusal.New(refusal.Usage, "the URL of %s leads to the database that was set up as %s", server, cmp.Or(id.Name, "the catalog")).
+			Then("give each shard the URL of its own database")
+	case id.Cluster != cluster:
+		return refusal.New(refusal.Usage, "%s was set up with another catalog", server).
+			Then("correct its URL, or run bucketshift uninstall with that catalog's configuration first")
+	}
+	return nil
+}
+
+// Open finds the catalog. Shards are connected to when they are first needed.
+func Open(ctx context.Context, cfg *config.Config) (*Cluster, error) {
+	c := &Cluster{Config: cfg, pools: map[string]*pgxpool.Pool{}, shards: map[string]*Shard{}}
+	if err := c.findCatalog(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Cluster) findCatalog(ctx context.Context) error {
+	if c.Config.Catalog != nil {
+		return c.useCatalog(ctx, *c.Config.Catalog, "")
+	}
+	var first error
+	for _, server := range c.Config.Shards {
+		_, id, err := c.identify(ctx, server, server.Name)
+		if err == nil {
+			err = id.usable(server.Name)
+		}
+		if first = cmp.Or(first, err); err != nil {
+			continue
+		}
+		holder, err := c.Config.Shard(id.Catalog)
+		if err != nil {
+			return refusal.New(refusal.Usage, "the catalog is on %s, which %s does not list", cmp.Or(id.Catalog, "a server of its own"), c.Config.Path).
+				Then(`add that shard, or set catalog = "postgres://..."`)
+		}
+		return c.useCatalog(ctx, holder, holder.Name)
+	}
+	return first
+}
+
+func (c *Cluster) useCatalog(ctx context.Context, server config.Server, poolName string) error {
+	db, id, err := c.identify(ctx, server, poolName)
+	if err == nil {
+		err = id.usable(server.Name)
+	}
+	if err != nil {
+		return err
+	}
+	if id.Name != "" && id.Name != id.Catalog {
+		return refusal.New(refusal.Usage, "the URL of %s leads to shard %s, which does not hold the catalog", server.Name, id.Name).Then("correct it in %s", c.Config.Path)
+	}
+	c.Catalog, c.ID, c.Kind, c.CatalogShard = &catalog.Catalog{Server: server, DB: db}, id.Cluster, id.BucketKind, id.Name
+	return nil
+}
+
+func (c *Cluster) identify(ctx context.Context, server config.Server, poolName string) (db *pgxpool.Pool, id *identity, err error) {
+	c.mu.Lock()
+	if db = c.pools[poolName]; db == nil {
+		if db, err = pg.Pool(server, pg.Use{}, poolSize); err == nil {
+			c.pools[poolName] = db
+		}
+	}
+	c.mu.Unlock()
+	if err == nil {
+		id, err = readIdentity(ctx, db, server.Name)
+	}
+	return db, id, err
+}
+
+// Close closes every connection.
+func (c *Cluster) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	pg.ClosePools(slices.Collect(maps.Values(c.pools))...)
+}
+
+// Shard connects to a shard.
+func (c *Cluster) Shard(ctx context.Context, name string) (*Shard, error) {
+	c.mu.Lock()
+	shard := c.shards[name]
+	c.mu.Unlock()
+	if shard != nil {
+		return shard, nil
+	}
+	server, err := c.Config.Shard(name)
+	if err != nil {
+		return nil, err
+	}
+	db, id, err := c.identify(ctx, server, name)
+	if err != nil {
+		return nil, err
+	}
+	if err := id.usable(name); err != nil {
+		return nil, err
+	}
+	if err := id.named(name, c.ID); err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.shards[name] = &Shard{Server: server, DB: db}
+	return c.shards[name], nil
+}
+
+// Each runs work on every shard at once, and returns the errors by shard.
+func (c *Cluster) Each(ctx context.Context, work func(ctx context.Context, shard *Shard) error) map[string]error {
+	var mu sync.Mutex
+	var group sync.WaitGroup
+	failed := map[string]error{}
+	for _, name := range c.Config.ShardNames() {
+		group.Go(func() {
+			shard, err := c.Shard(ctx, name)
+			if err == nil {
+				err = pg.Unreachable(name, work(ctx, shard))
+			}
+			if err != nil {
+				mu.Lock()
+				defer mu.Unlock()
+				failed[name] = err
+			}
+		})
+	}
+	group.Wait()
+	return failed
+}
+
+// All is Each for work that must succeed everywhere.
+func (c *Cluster) All(ctx context.Context, work func(ctx context.Context, shard *Shard) error) error {
+	return c.first(c.Each(ctx, work))
+}
+
+func (c *Cluster) first(failed map[string]error) error {
+	for _, name := range c.Config.ShardNames() {
+		if err := failed[name]; err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Canon returns the one spelling of a bucket, as the guard knows it.
+func (c *Cluster) Canon(ctx context.Context, written string) (bucket string, err error) {
+	if len(written) > maxBucketBytes || !utf8.ValidString(written) || strings.ContainsRune(written, 0) {
+		return "", refusal.New(refusal.Usage, "that cannot be a bucket").Then("give UTF-8 text of at most %d bytes", maxBucketBytes)
+	}
+	err = c.Catalog.DB.QueryRow(ctx, `SELECT bucketshift.canon($1)`, written).Scan(&bucket)
+	if strings.HasPrefix(pg.Code(err), "22") {
+		return "", refusal.New(refusal.Usage, "unknown bucket %s: it is not a value of the bucket column's type, %s", refusal.Arg(written), c.Kind).
+			Then("bucketshift status lists the buckets")
+	}
+	return bucket, pg.Unreachable(c.Catalog.Server.Name, err)
+}
+
+// Scope is the rows of a bucket, which must be in its canonical spelling.
+func (c *Cluster) Scope(bucket string) schema.Scope {
+	return schema.Scope{Bucket: bucket, Kind: c.Kind}
+}
+
+// Slot names a move's slot.
+func (c *Cluster) Slot(move int64) decoder.Slot { return decoder.SlotOf(c.ID, move) }
+
+// Layout discovers a shard's tables.
+func (c *Cluster) Layout(ctx context.Context, shard *Shard) (*schema.Layout, error) {
+	layout, err := schema.Discover(ctx, shard.DB, c.Config.Tables)
+	return layout, pg.Unreachable(shard.Name, err)
+}

@@ -1,0 +1,109 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/enforce"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// A newer pg_dump writes this setting even for a server that lacks it.
+var newerSetting = regexp.MustCompile(`(?m)^SET transaction_timeout = 0;$`)
+
+// copySchema gives each shard that has no table the schema of the first that has moving ones.
+func (c *Cluster) copySchema(ctx context.Context, shards []*member) error {
+	i := slices.IndexFunc(shards, func(m *member) bool { return len(m.layout.Moving) > 0 })
+	if i < 0 || !slices.ContainsFunc(shards, func(m *member) bool { return m.layout.Empty() }) {
+		return nil
+	}
+	model := shards[i]
+	bin, err := clientTools(ctx, model)
+	if err != nil {
+		return err
+	}
+	dump, err := runTool(ctx, filepath.Join(bin, "pg_dump"), model.Server, nil,
+		"--schema-only", "--exclude-schema=bucketshift", "--no-publications", "--no-subscriptions", "--no-tablespaces", "--lock-wait-timeout=10s")
+	if err != nil {
+		return err
+	}
+	// The dump has the guard triggers, and not the functions that they call.
+	functions, err := enforce.Functions(ctx, model.conn)
+	if err != nil {
+		return err
+	}
+	script := append([]byte(functions), newerSetting.ReplaceAll(dump, nil)...)
+	for _, m := range shards {
+		if m.layout.Empty() {
+			_, err := runTool(ctx, filepath.Join(bin, "psql"), m.Server, script, "--no-psqlrc", "--quiet", "--single-transaction", "--set=ON_ERROR_STOP=1", "--file=-")
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+var toolVersion = regexp.MustCompile(`\) (\d+)`)
+
+// clientTools finds a directory whose pg_dump is at least as new as the server.
+func clientTools(ctx context.Context, m *member) (string, error) {
+	var major int
+	if err := m.conn.QueryRow(ctx, `SELECT current_setting('server_version_num')::int / 10000`).Scan(&major); err != nil {
+		return "", err
+	}
+	dirs := append([]string{os.Getenv("PGBIN")}, filepath.SplitList(os.Getenv("PATH"))...)
+	for _, pattern := range []string{"/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin"} {
+		found, _ := filepath.Glob(pattern) // the patterns are constant
+		dirs = append(dirs, found...)
+	}
+	for _, dir := range slices.DeleteFunc(dirs, func(dir string) bool { return dir == "" }) {
+		out, _ := exec.CommandContext(ctx, filepath.Join(dir, "pg_dump"), "--version").Output() // most directories have none
+		if found := toolVersion.FindSubmatch(out); found != nil {
+			if version, _ := strconv.Atoi(string(found[1])); version >= major {
+				return dir, nil
+			}
+		}
+	}
+	return "", refusal.New(refusal.Refused, "--copy-schema needs pg_dump and psql of version %d or later, as %s has", major, m.Name).
+		Then("install PostgreSQL's client programs, or set PGBIN to their directory")
+}
+
+var passwordSetting = regexp.MustCompile(`\bpassword\s*=\s*('(\\.|[^'\\])*'|[^\s&]*)&?`)
+
+// withoutPassword keeps the password off the command line, where other users could read it.
+func withoutPassword(conninfo config.Secret) string {
+	text := string(conninfo)
+	if scheme, rest, isURL := strings.Cut(text, "://"); isURL {
+		if authority, _, _ := strings.Cut(rest, "/"); strings.Contains(authority, "@") {
+			userinfo, hosts, _ := strings.Cut(rest, "@")
+			user, _, _ := strings.Cut(userinfo, ":")
+			text = scheme + "://" + user + "@" + hosts
+		}
+	}
+	return strings.TrimRight(passwordSetting.ReplaceAllString(text, ""), "?&")
+}
+
+func runTool(ctx context.Context, program string, server config.Server, input []byte, args ...string) ([]byte, error) {
+	cmd := exec.CommandContext(ctx, program, append(args, "--no-password", "--dbname="+withoutPassword(server.URL))...)
+	var stderr bytes.Buffer
+	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
+	if server.Conn.Password != "" {
+		cmd.Env = append(os.Environ(), "PGPASSWORD="+server.Conn.Password)
+	}
+	out, err := cmd.Output()
+	if err != nil && ctx.Err() == nil {
+		return nil, refusal.New(refusal.Failed, "%s failed on %s: %s", filepath.Base(program), server.Name, strings.TrimSpace(fmt.Sprint(&stderr, " (", err, ")"))).
+			Then("the roles and extensions that the schema names must exist there first; then run init --copy-schema again")
+	}
+	return out, err
+}

@@ -1,0 +1,247 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/fence"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/sql"
+)
+
+// InitOptions are the extra steps of init.
+type InitOptions struct {
+	CopySchema bool
+	Interleave int // the number of shards to leave room for; 0 leaves sequences alone
+}
+
+// member is a database during init.
+type member struct {
+	config.Server
+	conn   *pgx.Conn
+	id     *identity // nil before its first init
+	layout *schema.Layout
+	guards map[string]fence.Guard
+}
+
+// Init installs or upgrades the schema everywhere, and registers the buckets that it finds.
+// Whatever it can refuse, it refuses before it changes anything.
+func Init(ctx context.Context, cfg *config.Config, options InitOptions) (*Cluster, error) {
+	var shards []*member
+	defer func() {
+		for _, m := range shards {
+			pg.Close(m.conn)
+		}
+	}()
+	for _, server := range cfg.Shards {
+		m, err := join(ctx, server)
+		if err != nil {
+			return nil, err
+		}
+		shards = append(shards, m)
+		if m.layout, err = schema.Discover(ctx, m.conn, cfg.Tables); err != nil {
+			return nil, fmt.Errorf("%s: %w", m.Name, err)
+		}
+	}
+	if err := checkDistinct(ctx, shards); err != nil {
+		return nil, err
+	}
+	holder, err := chooseCatalog(ctx, cfg, shards)
+	if err != nil {
+		return nil, err
+	}
+	if !slices.Contains(shards, holder) {
+		defer pg.Close(holder.conn)
+	}
+	id, err := agree(cfg, shards, holder)
+	if err != nil {
+		return nil, err
+	}
+	owners, err := findOwners(ctx, shards, id.BucketKind)
+	if err != nil {
+		return nil, err
+	}
+	if options.Interleave > 0 && options.Interleave < len(shards) {
+		return nil, refusal.New(refusal.Usage, "--interleave-sequences %d leaves no room for %d shards", options.Interleave, len(shards)).
+			Then("give the most shards that you will ever have, such as 16")
+	}
+
+	// The catalog first, since it names the cluster for a run that resumes.
+	for _, m := range slices.Concat([]*member{holder}, slices.DeleteFunc(slices.Clone(shards), func(m *member) bool { return m == holder })) {
+		if id.Name = ""; slices.Contains(shards, m) {
+			id.Name = m.Name
+		}
+		if err := install(ctx, m, id); err != nil {
+			return nil, err
+		}
+	}
+	c, err := Open(ctx, cfg)
+	if err != nil {
+		return nil, err
+	}
+	err = c.Catalog.Exclusive(ctx, func() error { return c.register(ctx, shards, owners) })
+	if err == nil && options.CopySchema {
+		err = c.copySchema(ctx, shards)
+	}
+	if err == nil && options.Interleave > 0 {
+		err = c.interleave(ctx, options.Interleave)
+	}
+	if err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func join(ctx context.Context, server config.Server) (*member, error) {
+	conn, err := pg.Connect(ctx, server, pg.Use{})
+	if err != nil {
+		return nil, err
+	}
+	m := &member{Server: server, conn: conn, guards: map[string]fence.Guard{}}
+	if err := m.read(ctx); err != nil {
+		pg.Close(conn)
+		return nil, err
+	}
+	return m, nil
+}
+
+func (m *member) read(ctx context.Context) (err error) {
+	var version int
+	var standby, mayCreate bool
+	var grant string
+	err = m.conn.QueryRow(ctx, `
+		SELECT current_setting('server_version_num')::int, pg_is_in_recovery(), has_database_privilege(current_database(), 'CREATE'),
+		       format('GRANT CREATE ON DATABASE %I TO %I;', current_database(), current_user)`).Scan(&version, &standby, &mayCreate, &grant)
+	switch {
+	case err != nil:
+		return err
+	case version < 150000:
+		return refusal.New(refusal.Refused, "%s runs PostgreSQL %d", m.Name, version/10000).Then("upgrade it to 15 or later")
+	case standby:
+		return refusal.New(refusal.Refused, "%s is a standby", m.Name).Then("give the URL of its primary")
+	case !mayCreate:
+		return refusal.New(refusal.Refused, "the role may not create a schema on %s", m.Name).Then("on %s: %s", m.Name, grant)
+	}
+	if m.id, err = readIdentity(ctx, m.conn, m.Name); err != nil || m.id == nil {
+		return err
+	}
+	guards, err := fence.ReadAll(ctx, m.conn)
+	for _, g := range guards {
+		m.guards[g.Bucket] = g
+	}
+	return err
+}
+
+// same reports whether two connections lead to one database. Clones share every identifier, but not their locks.
+func same(ctx context.Context, a, b *pgx.Conn) (bool, error) {
+	var free bool
+	err := pgx.BeginFunc(ctx, a, func(tx pgx.Tx) error {
+		key := rand.Text()
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, key); err != nil {
+			return err
+		}
+		return b.QueryRow(ctx, `SELECT pg_try_advisory_xact_lock(hashtextextended($1, 0))`, key).Scan(&free)
+	})
+	return !free && err == nil, err
+}
+
+func checkDistinct(ctx context.Context, shards []*member) error {
+	for i, a := range shards {
+		for _, b := range shards[:i] {
+			if a.id != nil && b.id != nil && a.id.Name != b.id.Name {
+				continue
+			}
+			if one, err := same(ctx, a.conn, b.conn); err != nil {
+				return err
+			} else if one {
+				return refusal.New(refusal.Usage, "%s and %s are the same database", b.Name, a.Name).Then("give each shard a database of its own")
+			}
+		}
+	}
+	return nil
+}
+
+func chooseCatalog(ctx context.Context, cfg *config.Config, shards []*member) (*member, error) {
+	if cfg.Catalog != nil {
+		holder, err := join(ctx, *cfg.Catalog)
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range shards {
+			if one, err := same(ctx, holder.conn, m.conn); err != nil || one {
+				pg.Close(holder.conn)
+				return m, err
+			}
+		}
+		return holder, nil
+	}
+	for _, m := range shards {
+		if m.id == nil {
+			continue
+		}
+		if i := slices.IndexFunc(shards, func(other *member) bool { return other.Name == m.id.Catalog }); i >= 0 {
+			return shards[i], nil
+		}
+		return nil, refusal.New(refusal.Usage, "the catalog is on %s, which %s does not list", cmp.Or(m.id.Catalog, "a server of its own"), cfg.Path).
+			Then(`add that shard, or set catalog = "postgres://..."`)
+	}
+	return shards[0], nil
+}
+
+// agree returns the identity that all members must share.
+func agree(cfg *config.Config, shards []*member, holder *member) (id sql.Identity, err error) {
+	if slices.Contains(shards, holder) {
+		id.Catalog = holder.Name
+	}
+	for _, m := range append([]*member{holder}, shards...) {
+		if m.id != nil {
+			id.Cluster, id.BucketKind = cmp.Or(id.Cluster, m.id.Cluster), cmp.Or(id.BucketKind, m.id.BucketKind)
+		}
+	}
+	for _, m := range shards {
+		if m.id != nil {
+			if err := m.id.named(m.Name, id.Cluster); err != nil {
+				return id, err
+			}
+		}
+		if id.BucketKind = cmp.Or(id.BucketKind, m.layout.Kind); m.layout.Kind != "" && m.layout.Kind != id.BucketKind {
+			return id, refusal.New(refusal.Refused, "the bucket column is of a %s type on %s, and the buckets are %s", m.layout.Kind, m.Name, id.BucketKind).
+				Then("give it one type everywhere; to change that type, run bucketshift uninstall first")
+		}
+	}
+	if id.BucketKind == "" {
+		for _, m := range shards {
+			if len(m.layout.Problems) > 0 {
+				return id, m.layout.Problems[0]
+			}
+		}
+		return id, refusal.New(refusal.Usage, "no table on any shard has a column named %s", strings.Join(cfg.Tables.BucketColumns, " or ")).
+			Then("create the application's tables first, or correct bucket_column in %s", cfg.Path)
+	}
+	if id.Cluster == "" {
+		random := make([]byte, 6)
+		_, _ = rand.Read(random) // documented never to fail
+		id.Cluster = hex.EncodeToString(random)
+	}
+	return id, nil
+}
+
+func install(ctx context.Context, m *member, id sql.Identity) error {
+	if err := sql.Install(ctx, m.conn, id); err != nil {
+		return fmt.Errorf("installing the schema on %s: %w", m.Name, err)
+	}
+	// The configuration may name a new catalog, in place of one that was lost.
+	_, err := m.conn.Exec(ctx, `UPDATE bucketshift.shard SET catalog = $1 WHERE catalog <> $1`, id.Catalog)
+	return err
+}

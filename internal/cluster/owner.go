@@ -1,0 +1,169 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/bucketshift/bucketshift/fence"
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/copier"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Guard reads a bucket's guard on a shard.
+func (s *Shard) Guard(ctx context.Context, bucket string) (fence.Guard, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	g, err := fence.Read(ctx, s.DB, bucket)
+	return g, pg.Unreachable(s.Name, err)
+}
+
+// RouteOf is the route that an owner's guard implies.
+func RouteOf(g fence.Guard) catalog.Route {
+	r := catalog.Route{Bucket: g.Bucket, Shard: g.Owner, Epoch: g.Epoch, State: string(g.State)}
+	if g.State == fence.Migrating && g.Peer != "" {
+		r.Target = &g.Peer
+	}
+	if g.Frozen {
+		r.State = "FROZEN"
+	}
+	return r
+}
+
+// Owner returns the guard on a bucket's owner. It finishes a cutover that it finds half done, as any client may.
+// A bucket that has rows on the default shard, and has yet to be entered there, comes back Absent.
+func (c *Cluster) Owner(ctx context.Context, bucket string) (fence.Guard, error) {
+	routes, err := c.Catalog.Routes(ctx, &bucket)
+	if err != nil {
+		return fence.Guard{}, pg.Unreachable(c.Catalog.Server.Name, err)
+	}
+	if len(routes) > 0 {
+		if g, err := c.follow(ctx, bucket, routes[0].Shard); err == nil && g.Owns() {
+			return g, nil
+		}
+	}
+	var mu sync.Mutex
+	var lead fence.Guard
+	failed := c.Each(ctx, func(ctx context.Context, shard *Shard) error {
+		g, err := shard.Guard(ctx, bucket)
+		mu.Lock()
+		defer mu.Unlock()
+		if g.Epoch > lead.Epoch || g.Epoch == lead.Epoch && g.Owns() {
+			lead = g
+		}
+		return err
+	})
+	if lead.State != fence.Absent {
+		g, err := c.follow(ctx, bucket, lead.Owner)
+		if err == nil && !g.Owns() {
+			err = refusal.New(refusal.Refused, "no shard owns bucket %s; it was last sent to %s", refusal.Arg(bucket), lead.Owner).
+				Then("if an assign was interrupted, run: bucketshift assign %s %s", refusal.Arg(bucket), lead.Owner)
+		}
+		return g, err
+	}
+	if err := c.first(failed); err != nil {
+		return fence.Guard{}, err
+	}
+	return c.unadopted(ctx, bucket)
+}
+
+// follow goes from guard to guard, as a client does. Each hop leads to an epoch at least as high.
+func (c *Cluster) follow(ctx context.Context, bucket, name string) (g fence.Guard, err error) {
+	token := ""
+	for range 2*len(c.Config.Shards) + 2 {
+		shard, err := c.Shard(ctx, name)
+		if err != nil {
+			return g, err
+		}
+		if g, err = shard.Guard(ctx, bucket); err != nil || g.Owns() || g.State == fence.Absent {
+			return g, err
+		}
+		switch {
+		case g.State == fence.Importing && g.Token == token:
+			if err := fence.TakeOver(ctx, shard.DB, bucket, token); err != nil {
+				return g, err
+			}
+		case g.State == fence.Moved:
+			name, token = g.Owner, g.Token
+		default:
+			name = g.Owner
+		}
+	}
+	return g, nil
+}
+
+func (c *Cluster) unadopted(ctx context.Context, bucket string) (fence.Guard, error) {
+	if name := c.Config.DefaultShard; name != "" {
+		shard, err := c.Shard(ctx, name)
+		if err != nil {
+			return fence.Guard{}, err
+		}
+		if table, err := c.tableWithRows(ctx, shard, bucket); err != nil || table != "" {
+			return fence.Guard{Bucket: bucket, Owner: name, Epoch: 1}, err
+		}
+	}
+	return fence.Guard{}, refusal.New(refusal.Usage, "unknown bucket %s", refusal.Arg(bucket)).
+		Then("bucketshift status lists the buckets; init registers those that have rows, and assign an empty one")
+}
+
+func (c *Cluster) tableWithRows(ctx context.Context, shard *Shard, bucket string) (string, error) {
+	layout, err := c.Layout(ctx, shard)
+	if err != nil {
+		return "", err
+	}
+	for _, t := range layout.Moving {
+		if t.Follows != nil {
+			continue
+		}
+		if found, err := copier.HasRows(ctx, shard.DB, c.Scope(bucket), t); err != nil || found {
+			return t.String(), err
+		}
+	}
+	return "", nil
+}
+
+// Adopt is Owner for a caller that is about to change the guard, which must therefore exist.
+func (c *Cluster) Adopt(ctx context.Context, bucket string) (*Shard, fence.Guard, error) {
+	g, err := c.Owner(ctx, bucket)
+	if err != nil {
+		return nil, g, err
+	}
+	shard, err := c.Shard(ctx, g.Owner)
+	if err != nil || g.State != fence.Absent {
+		return shard, g, err
+	}
+	if _, err := shard.DB.Exec(ctx, `SELECT bucketshift.enter($1)`, bucket); err != nil {
+		return nil, g, fmt.Errorf("adopting the bucket on %s: %w", shard.Name, err)
+	}
+	g, err = shard.Guard(ctx, bucket)
+	return shard, g, err
+}
+
+// SetFrozen freezes or unfreezes a bucket on whichever shard owns it, trying for as long as patience.
+func (c *Cluster) SetFrozen(ctx context.Context, bucket string, frozen bool, patience time.Duration) (catalog.Route, error) {
+	trying, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	obstacle := "its writers"
+	for { // a cutover may take the bucket away in between
+		shard, g, err := c.Adopt(ctx, bucket)
+		if err != nil {
+			return catalog.Route{}, err
+		}
+		if g.Frozen == frozen {
+			return RouteOf(g), c.Catalog.SetRoute(ctx, RouteOf(g))
+		}
+		err = fence.Patiently(trying, shard.DB, bucket, c.Config.MaxPause, func(reason string) { obstacle = reason }, func() error {
+			return fence.SetFrozen(ctx, shard.DB, bucket, frozen, c.Config.MaxPause)
+		})
+		if err != nil && trying.Err() != nil && ctx.Err() == nil {
+			return catalog.Route{}, refusal.New(refusal.Refused, "gave up after %s, waiting for %s", patience, obstacle).
+				Then("end that transaction, or give a longer --timeout")
+		}
+		if err != nil {
+			return catalog.Route{}, err
+		}
+	}
+}

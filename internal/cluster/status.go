@@ -1,0 +1,151 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/fence"
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Status is what status prints.
+type Status struct {
+	Shards   []string        `json:"shards"`
+	Routes   []catalog.Route `json:"routes"`
+	Moves    []catalog.Move  `json:"moves"`
+	Warnings []string        `json:"warnings"`
+}
+
+// Idle reports whether no move is live.
+func (s Status) Idle() bool {
+	return !slices.ContainsFunc(s.Moves, func(m catalog.Move) bool { return m.Live })
+}
+
+// Reconcile corrects the catalog from the guards, for one bucket or with nil for all.
+// It returns the shards that did not answer; what only they could tell stays as it is.
+func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]error, error) {
+	// The routes come first: one that changes after this is newer than the guards that are read, and stays.
+	routes, err := c.Catalog.Routes(ctx, bucket)
+	if err != nil {
+		return nil, pg.Unreachable(c.Catalog.Server.Name, err)
+	}
+	var mu sync.Mutex
+	owners := map[string]fence.Guard{}
+	var moves []catalog.Move
+	failed := c.Each(ctx, func(ctx context.Context, shard *Shard) error {
+		guards, kept, err := shard.facts(ctx, bucket)
+		mu.Lock()
+		defer mu.Unlock()
+		for _, g := range guards {
+			if g.Owns() && g.Epoch >= owners[g.Bucket].Epoch {
+				owners[g.Bucket] = g
+			}
+			switch m := (catalog.Move{ID: g.Move, Bucket: g.Bucket, Source: shard.Name, Target: g.Peer, Phase: catalog.Queued, Live: true}); {
+			case g.State == fence.Migrating && g.Peer != "":
+				moves = append(moves, m)
+			case g.State == fence.Importing:
+				m.Source, m.Target = g.Owner, shard.Name
+				moves = append(moves, m)
+			case g.State == fence.Moved && kept[g.Bucket] != 0:
+				m.ID, m.Target, m.Phase, m.Live = kept[g.Bucket], g.Owner, catalog.Moved, false
+				moves = append(moves, m)
+			}
+		}
+		return err
+	})
+	seen := map[string]*catalog.Route{}
+	for i, r := range routes {
+		seen[r.Bucket] = &routes[i]
+	}
+	var corrections []catalog.Correction
+	for bucket, g := range owners {
+		if r, right := seen[bucket], RouteOf(g); r == nil || r.Shard != right.Shard || r.Epoch != right.Epoch || r.State != right.State {
+			corrections = append(corrections, catalog.Correction{Seen: r, Right: right})
+		}
+	}
+	if err := c.Catalog.Correct(ctx, corrections); err != nil {
+		return nil, err
+	}
+	return failed, c.Catalog.Restore(ctx, moves)
+}
+
+// facts returns guards, and for each old copy the move that left it.
+func (s *Shard) facts(ctx context.Context, bucket *string) (guards []fence.Guard, kept map[string]int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	if bucket == nil {
+		guards, err = fence.ReadAll(ctx, s.DB)
+	} else {
+		guards = make([]fence.Guard, 1)
+		guards[0], err = fence.Read(ctx, s.DB, *bucket)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	kept = map[string]int64{}
+	var name string
+	var move int64
+	rows, _ := s.DB.Query(ctx, `SELECT bucket, move_id FROM bucketshift.old_copy WHERE $1::text IS NULL OR bucket = $1`, bucket)
+	_, err = pgx.ForEachRow(rows, []any{&name, &move}, func() error { kept[name] = move; return nil })
+	return guards, kept, err
+}
+
+// Status reads the catalog, for one bucket with its history or with nil for all. It asks
+// the source of each move that nobody drives what that costs. Call Reconcile first to be sure of the routes.
+func (c *Cluster) Status(ctx context.Context, bucket *string) (Status, error) {
+	s := Status{Shards: c.Config.ShardNames(), Warnings: []string{}}
+	var err error
+	if s.Routes, err = c.Catalog.Routes(ctx, bucket); err != nil {
+		return s, pg.Unreachable(c.Catalog.Server.Name, err)
+	}
+	if s.Moves, err = c.Catalog.Moves(ctx, bucket); err != nil {
+		return s, err
+	}
+	for i := range s.Moves {
+		m := &s.Moves[i]
+		if bucket != nil {
+			if m.History, err = c.Catalog.History(ctx, m.ID); err != nil {
+				return s, err
+			}
+		}
+		if m.Live && m.Driver == nil && m.Admitted {
+			s.Warnings = append(s.Warnings, c.undriven(ctx, m))
+		}
+	}
+	if served, err := c.Catalog.Served(ctx); err == nil && !served &&
+		slices.ContainsFunc(s.Moves, func(m catalog.Move) bool { return m.Live && m.Driver == nil && !m.Admitted }) {
+		s.Warnings = append(s.Warnings, "moves are queued and nobody drives them; run: bucketshift serve")
+	}
+	return s, nil
+}
+
+func (c *Cluster) undriven(ctx context.Context, m *catalog.Move) string {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	bucket := refusal.Arg(m.Bucket)
+	resume := fmt.Sprintf("bucketshift move %s --to %s", bucket, m.Target)
+	cost, past := "", m.CutOver()
+	if source, err := c.Shard(ctx, m.Source); err == nil {
+		if slot, err := c.Slot(m.ID).State(ctx, source.DB); err == nil {
+			if m.RetainedWALBytes = slot.Retained; slot.Exists {
+				cost = fmt.Sprintf(", and its slot retains %s of WAL on %s", config.Bytes(slot.Retained), m.Source)
+			}
+		}
+		g, _ := source.Guard(ctx, m.Bucket) // without an answer, the catalog's word stands
+		past = past || g.Is(fence.Moved, m.ID)
+	}
+	switch {
+	case past:
+		return fmt.Sprintf("nobody drives the move of bucket %s, which is cut over but not finished%s; run: %s", bucket, cost, resume)
+	case m.Goal == catalog.Cancel:
+		return fmt.Sprintf("nobody drives the cancel of bucket %s%s; run: bucketshift cancel %[1]s", bucket, cost)
+	}
+	return fmt.Sprintf("nobody drives the move of bucket %s%s; run: %s, or: bucketshift cancel %[1]s", bucket, cost, resume)
+}

@@ -1,0 +1,76 @@
+// Package config reads bucketshift.toml.
+package config
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Config is a checked configuration, with its defaults filled in.
+type Config struct {
+	Path             string
+	Shards           []Server // in the file's order
+	Catalog          *Server  // nil when a shard holds it
+	DefaultShard     string
+	Tables           Tables
+	MaxPause         time.Duration
+	KeepSource       time.Duration
+	MaxRetainedWAL   int64 // bytes
+	MaxCopyRate      int64 // bytes a second; 0 is no limit
+	CopyWorkers      int
+	ChunkRows        int64
+	MaxMovesPerShard int
+}
+
+// Server is a database to connect to.
+type Server struct {
+	Name string
+	Conn *pgx.ConnConfig
+	URL  Secret
+}
+
+// Secret is text that may hold a password, and so does not print.
+type Secret string
+
+func (Secret) String() string { return "(hidden)" }
+
+// Tables says which tables move.
+type Tables struct {
+	BucketColumns []string
+	VersionColumn string
+	Rules         map[string]Rule // by the table's name as the user wrote it
+}
+
+// Rule is one [tables."..."] section.
+type Rule struct {
+	BucketColumn string `toml:"bucket_column"`
+	Follows      string `toml:"follows"`
+	Shared       bool   `toml:"shared"`
+	Ignore       bool   `toml:"ignore"`
+}
+
+// MaxCopyWorkers bounds the connections that one move opens for its copy.
+const MaxCopyWorkers = 32
+
+// ShardNames lists the shards in the file's order.
+func (c *Config) ShardNames() []string {
+	names := make([]string, len(c.Shards))
+	for i, s := range c.Shards {
+		names[i] = s.Name
+	}
+	return names
+}
+
+// Shard finds a shard, or refuses its name.
+func (c *Config) Shard(name string) (Server, error) {
+	if i := slices.IndexFunc(c.Shards, func(s Server) bool { return s.Name == name }); i >= 0 {
+		return c.Shards[i], nil
+	}
+	return Server{}, refusal.New(refusal.Usage, "unknown shard %s", refusal.Arg(name)).
+		Then("use one of %s, or add it under [shards] in %s", strings.Join(c.ShardNames(), ", "), c.Path)
+}

@@ -1,0 +1,173 @@
+package config
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+const maxFileBytes = 1 << 20
+
+// file is the TOML as written. The tags are the list of known keys.
+type file struct {
+	BucketColumn     any               `toml:"bucket_column"` // a name or a list of names
+	Shards           map[string]string `toml:"shards"`
+	Catalog          string            `toml:"catalog"`
+	DefaultShard     string            `toml:"default_shard"`
+	VersionColumn    string            `toml:"version_column"`
+	MaxPause         Duration          `toml:"max_pause"`
+	KeepSource       Duration          `toml:"keep_source"`
+	MaxRetainedWAL   Bytes             `toml:"max_retained_wal"`
+	MaxCopyRate      Bytes             `toml:"max_copy_rate"`
+	CopyWorkers      int               `toml:"copy_workers"`
+	ChunkRows        int64             `toml:"chunk_rows"`
+	MaxMovesPerShard int               `toml:"max_moves_per_shard"`
+	Tables           map[string]Rule   `toml:"tables"`
+}
+
+// Load reads the file at path, else at $BUCKETSHIFT_CONFIG, else ./bucketshift.toml.
+func Load(path string) (*Config, error) {
+	path = cmp.Or(path, os.Getenv("BUCKETSHIFT_CONFIG"), "bucketshift.toml")
+	text, err := ReadText(path, maxFileBytes)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, refusal.New(refusal.Usage, "there is no configuration file %s", path).
+			Then("name one with --config, or write it:\n" + `bucket_column = "tenant_id"` + "\n[shards]\n" +
+				`s0 = "postgres://dba@db0/app"` + "\n" + `s1 = "postgres://dba@db1/app"`)
+	}
+	if err != nil {
+		return nil, refusal.New(refusal.Usage, "cannot read the configuration: %v", err).Then("name a readable TOML file with --config")
+	}
+	return Parse(path, text)
+}
+
+// ReadText reads a file that a person saved: UTF-8 or UTF-16, with any kind of line ending.
+func ReadText(path string, limit int64) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), limit+1))
+	if err != nil {
+		return nil, err
+	}
+	if int64(len(text)) > limit {
+		return nil, fmt.Errorf("%s is larger than %s", path, Bytes(limit))
+	}
+	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+	return bytes.ReplaceAll(text, []byte("\r"), []byte("\n")), nil
+}
+
+// Parse checks the text of a configuration file.
+func Parse(path string, text []byte) (*Config, error) {
+	f := file{
+		MaxPause: Duration(500 * time.Millisecond), KeepSource: Duration(30 * time.Minute), MaxRetainedWAL: 10 << 30,
+		CopyWorkers: 4, ChunkRows: 50_000, MaxMovesPerShard: 2,
+	}
+	doc := scan(path, text)
+	if err := doc.checkKeys(); err != nil {
+		return nil, err
+	}
+	if err := toml.Unmarshal(text, &f); err != nil {
+		return nil, doc.explain(err)
+	}
+	c := &Config{
+		Path: path, DefaultShard: f.DefaultShard, MaxPause: time.Duration(f.MaxPause), KeepSource: time.Duration(f.KeepSource),
+		MaxRetainedWAL: int64(f.MaxRetainedWAL), MaxCopyRate: int64(f.MaxCopyRate), CopyWorkers: f.CopyWorkers,
+		ChunkRows: f.ChunkRows, MaxMovesPerShard: f.MaxMovesPerShard,
+		Tables: Tables{BucketColumns: names(f.BucketColumn), VersionColumn: f.VersionColumn, Rules: f.Tables},
+	}
+	if err := c.addServers(doc, f); err != nil {
+		return nil, err
+	}
+	if err := c.checkValues(doc); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// names returns nil unless value is a name or a list of names.
+func names(value any) []string {
+	list, isList := value.([]any)
+	if !isList {
+		list = []any{value}
+	}
+	var out []string
+	for _, item := range list {
+		name, _ := item.(string)
+		if name == "" {
+			return nil
+		}
+		out = append(out, name)
+	}
+	return out
+}
+
+var shardName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,62}$`)
+
+func (c *Config) addServers(doc *document, f file) error {
+	for _, name := range doc.shardOrder() {
+		if !shardName.MatchString(name) {
+			return doc.refuse("shards", name).because("%q cannot name a shard", name).
+				Then("use up to 63 letters, digits, dots, dashes and underscores")
+		}
+		server, err := parseServer(name, f.Shards[name], doc.refuse("shards", name))
+		if err != nil {
+			return err
+		}
+		c.Shards = append(c.Shards, server)
+	}
+	if len(c.Shards) == 0 {
+		return doc.refuse("shards").because("no shard is listed").Then("add:\n[shards]\n" + `s0 = "postgres://dba@db0/app"`)
+	}
+	if f.Catalog != "" {
+		server, err := parseServer("catalog", f.Catalog, doc.refuse("catalog"))
+		if err != nil {
+			return err
+		}
+		c.Catalog = &server
+	}
+	return nil
+}
+
+func (c *Config) checkValues(doc *document) error {
+	for _, check := range []struct {
+		key    string
+		ok     bool
+		wanted string
+	}{
+		{"bucket_column", len(c.Tables.BucketColumns) > 0, `a column's name or a list of names, such as bucket_column = "tenant_id"`},
+		{"default_shard", c.DefaultShard == "" || slices.Contains(c.ShardNames(), c.DefaultShard), "one of " + strings.Join(c.ShardNames(), ", ")},
+		{"max_pause", c.MaxPause >= time.Millisecond && c.MaxPause <= time.Minute, `a time from "1ms" to "1m"`},
+		{"max_retained_wal", c.MaxRetainedWAL >= 1<<20, `a size of at least "1MB"`},
+		{"copy_workers", c.CopyWorkers >= 1 && c.CopyWorkers <= MaxCopyWorkers, fmt.Sprintf("a number from 1 to %d", MaxCopyWorkers)},
+		{"chunk_rows", c.ChunkRows >= 1 && c.ChunkRows <= 10_000_000, "a number from 1 to 10000000"},
+		{"max_moves_per_shard", c.MaxMovesPerShard >= 1 && c.MaxMovesPerShard <= 64, "a number from 1 to 64"},
+	} {
+		if !check.ok {
+			return doc.refuse(check.key).because("%s is missing or has a value that cannot be used", check.key).Then("set it to %s", check.wanted)
+		}
+	}
+	for table, rule := range c.Tables.Rules {
+		set := slices.DeleteFunc([]bool{rule.BucketColumn != "", rule.Follows != "", rule.Shared, rule.Ignore}, func(b bool) bool { return !b })
+		if len(set) > 1 {
+			return doc.refuse("tables", table).because("table %s has more than one rule", table).
+				Then("keep one of bucket_column, follows, shared and ignore")
+		}
+	}
+	return nil
+}

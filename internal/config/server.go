@@ -1,0 +1,50 @@
+package config
+
+import (
+	"errors"
+	"io/fs"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+var (
+	variable   = regexp.MustCompile(`\$\{(\w+)\}`)
+	inPassword = regexp.MustCompile(`^postgres(ql)?://[^:/@]*:[^/@]*$`)
+	escaped    = regexp.MustCompile(`^([\w.~-]|%[[:xdigit:]]{2})*$`)
+	// A stray @ or / would turn the rest of a password into a host or database name, which errors show.
+	wellFormed = regexp.MustCompile(`^postgres(ql)?://([^/@]*@)?[^/@?]*(/[^@?]*)?(\?([^=&@]+=[^&]*&?)*)?$`)
+)
+
+// parseServer never repeats the text in an error: it may hold a password.
+func parseServer(name, template string, at place) (Server, error) {
+	template = strings.TrimSpace(template)
+	var text strings.Builder
+	done := 0
+	for _, m := range variable.FindAllStringSubmatchIndex(template, -1) {
+		value, set := os.LookupEnv(template[m[2]:m[3]])
+		if !set {
+			return Server{}, at.because("%s uses %s, which is not set", name, template[m[0]:m[1]]).Then("export %s", template[m[2]:m[3]])
+		}
+		text.WriteString(template[done:m[0]])
+		if inPassword.MatchString(text.String()) && strings.Contains(template[m[1]:], "@") && !escaped.MatchString(value) {
+			value = strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
+		}
+		text.WriteString(value)
+		done = m[1]
+	}
+	full := text.String() + template[done:]
+
+	conn, err := pgx.ParseConfig(full)
+	if missing, ok := errors.AsType[*fs.PathError](err); ok {
+		return Server{}, at.because("%s names a file that cannot be read: %v", name, missing).Then("correct its path")
+	}
+	if err != nil || full == "" || strings.Contains(full, "://") && !wellFormed.MatchString(full) {
+		return Server{}, at.because("%s is not a connection URL", name).
+			Then("write postgres://user:password@host:port/database, with %%40 for an @ and %%2F for a / in the password")
+	}
+	return Server{Name: name, Conn: conn, URL: Secret(full)}, nil
+}

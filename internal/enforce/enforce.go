@@ -1,0 +1,145 @@
+// Package enforce installs the triggers that pass every written row through the guard.
+package enforce
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/schema"
+)
+
+// Trigger is named to sort last. Triggers fire in the order of their names, and the application's own may set the bucket column.
+const Trigger = "zz_bucketshift_guard"
+
+// bucketOf is the bucket of the row under alias. It is NULL while a follower has no parent,
+// as in a cascade, where the parent's own trigger has passed the guard.
+func bucketOf(t *schema.Table, alias string) string {
+	if t.Follows == nil {
+		return alias + "." + pg.Ident(t.Bucket.Name) + "::text"
+	}
+	parent := alias + "_parent"
+	return fmt.Sprintf("(SELECT %s FROM %s %s WHERE %s LIMIT 1)", bucketOf(t.Follows.Parent, parent), t.Follows.Parent.From(), parent, t.Follows.On(alias, parent))
+}
+
+// function returns the trigger function for a table. Its name is a hash of its body, so the name shows whether it is current.
+//
+// bucketshift's own connections pass by setting bucketshift.internal AND the replica role: any role can set the first, but not
+// the second. It is STABLE, so that enter_read has the statement's own snapshot, and refuses one that was taken during the import.
+func function(t *schema.Table) (name, definition string) {
+	body := fmt.Sprintf(`
+		#variable_conflict use_variable
+		DECLARE bucketshift_old text; bucketshift_new text;
+		BEGIN
+		  IF current_setting('session_replication_role') = 'replica' AND current_setting('bucketshift.internal', true) = 'on' THEN
+		    RETURN coalesce(NEW, OLD);
+		  END IF;
+		  IF TG_OP <> 'INSERT' THEN bucketshift_old := %s; END IF;
+		  IF TG_OP <> 'DELETE' THEN bucketshift_new := %s; END IF;
+		  IF bucketshift_old IS NOT NULL THEN
+		    PERFORM bucketshift.enter(bucketshift_old);
+		    PERFORM bucketshift.enter_read(bucketshift_old);
+		  END IF;
+		  IF bucketshift_new IS NOT NULL AND bucketshift_new IS DISTINCT FROM bucketshift_old THEN
+		    PERFORM bucketshift.enter(bucketshift_new);
+		  END IF;
+		  RETURN coalesce(NEW, OLD);
+		END`, bucketOf(t, "OLD"), bucketOf(t, "NEW"))
+	// The writer may have no right to read a follower's parent. The path is the session's, which has the keys' operators.
+	rights := ""
+	if t.Follows != nil {
+		rights = "SECURITY DEFINER SET search_path FROM CURRENT"
+	}
+	sum := sha256.Sum256([]byte(body))
+	name = fmt.Sprintf("enforce_%x", sum[:8])
+	return name, fmt.Sprintf(`CREATE OR REPLACE FUNCTION bucketshift.%[1]s() RETURNS trigger LANGUAGE plpgsql STABLE %s AS %s;`, name, rights, pg.Literal(body))
+}
+
+// State says whether enforce is on, and which moving tables have no current trigger.
+func State(ctx context.Context, q pg.Querier, layout *schema.Layout) (on bool, uncovered []*schema.Table, err error) {
+	if err := q.QueryRow(ctx, `SELECT enforced FROM bucketshift.shard`).Scan(&on); err != nil {
+		return false, nil, err
+	}
+	functions := map[uint32]string{}
+	var table uint32
+	var name string
+	rows, _ := q.Query(ctx, `SELECT t.tgrelid, p.proname FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid WHERE t.tgname = $1 AND t.tgenabled = 'A'`, Trigger)
+	if _, err := pgx.ForEachRow(rows, []any{&table, &name}, func() error { functions[table] = name; return nil }); err != nil {
+		return false, nil, err
+	}
+	for _, t := range layout.Moving {
+		wanted, _ := function(t)
+		for _, leaf := range t.Leaves() {
+			if functions[leaf.OID] != wanted {
+				uncovered = append(uncovered, t)
+				break
+			}
+		}
+	}
+	return on, uncovered, nil
+}
+
+// On covers every moving table, one at a time.
+func On(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) error {
+	_, uncovered, err := State(ctx, db, layout)
+	if err != nil {
+		return err
+	}
+	for _, t := range uncovered {
+		name, definition := function(t)
+		err := alter(ctx, db, t.String(), definition+fmt.Sprintf(`
+			CREATE OR REPLACE TRIGGER %[1]s BEFORE INSERT OR UPDATE OR DELETE ON %[2]s FOR EACH ROW EXECUTE FUNCTION bucketshift.%[3]s();
+			ALTER TABLE %[2]s ENABLE ALWAYS TRIGGER %[1]s`, Trigger, t.Name.SQL(), name))
+		if err != nil {
+			return err
+		}
+	}
+	_, err = db.Exec(ctx, `UPDATE bucketshift.shard SET enforced = true WHERE NOT enforced`)
+	return err
+}
+
+// Off removes every guard trigger.
+func Off(ctx context.Context, db *pgxpool.Pool) error {
+	if _, err := db.Exec(ctx, `UPDATE bucketshift.shard SET enforced = false WHERE enforced`); err != nil {
+		return err
+	}
+	rows, _ := db.Query(ctx, `SELECT tgrelid::regclass::text FROM pg_trigger WHERE tgname = $1 AND tgparentid = 0`, Trigger)
+	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	if err != nil {
+		return err
+	}
+	for _, table := range tables {
+		if err := alter(ctx, db, table, fmt.Sprintf("DROP TRIGGER IF EXISTS %s ON %s", Trigger, table)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func alter(ctx context.Context, db *pgxpool.Pool, table, statements string) error {
+	err := pg.WithShortLock(ctx, db, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, statements)
+		return err
+	})
+	switch pg.Code(err) {
+	case pg.LockNotAvailable:
+		return refusal.New(refusal.Refused, "%s was in use by a long transaction for all of %s", table, pg.ShortLockPatience).
+			Then("end that transaction and run the command again; the tables that are done stay done")
+	case pg.InsufficientPrivilege:
+		return refusal.New(refusal.Refused, "the role may not change the triggers of %s", table).Then("bucketshift check prints the GRANTs that it needs")
+	}
+	return err
+}
+
+// Functions returns the statements that create a database's trigger functions.
+func Functions(ctx context.Context, q pg.Querier) (script string, err error) {
+	err = q.QueryRow(ctx, `
+		SELECT coalesce(string_agg(pg_get_functiondef(oid) || E';\n', ''), '') FROM pg_proc
+		 WHERE pronamespace = 'bucketshift'::regnamespace AND starts_with(proname, 'enforce_')`).Scan(&script)
+	return script, err
+}

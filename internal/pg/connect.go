@@ -1,0 +1,135 @@
+// Package pg opens connections with pinned settings, and holds what all stages need of PostgreSQL.
+package pg
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+const connectTimeout = 5 * time.Second
+
+// Querier is a connection, a pool or a transaction.
+type Querier interface {
+	Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error)
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+// Use says what a connection is for.
+type Use struct {
+	// Name is its application_name, by which a driver's successor finds and ends it.
+	Name string
+	// Writes keeps the application's triggers and cascades from firing a second time.
+	Writes bool
+	// ByKey is for statements on lists of keys. A table that was just loaded has statistics
+	// that call the bucket empty, so these must probe the key's index whatever they say.
+	ByKey bool
+}
+
+// Values travel as text, so both sides must print and read them alike. A commit must survive a crash,
+// or the commit point could be undone. A policy must raise an error instead of hiding rows.
+// Settings go by statement and not at start-up, so that a pooler is found by name instead of by its refusal.
+const pinned = `
+	SELECT pg_catalog.set_config(name, value, false) FROM (VALUES
+	  ('client_encoding', 'UTF8'), ('standard_conforming_strings', 'on'), ('DateStyle', 'ISO, MDY'),
+	  ('IntervalStyle', 'postgres'), ('TimeZone', 'UTC'), ('extra_float_digits', '3'), ('bytea_output', 'hex'),
+	  ('lc_monetary', 'C'), ('xmloption', 'content'), ('array_nulls', 'on'), ('quote_all_identifiers', 'off'),
+	  ('row_security', 'off'), ('default_transaction_isolation', 'read committed'),
+	  ('default_transaction_read_only', 'off'), ('jit', 'off'), ('max_parallel_workers_per_gather', '0'),
+	  ('client_min_messages', 'warning'), ('statement_timeout', '0'), ('transaction_timeout', '0'),
+	  ('lock_timeout', '10s'), ('idle_session_timeout', '0'), ('idle_in_transaction_session_timeout', '60s'),
+	  ('tcp_keepalives_idle', '10'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '3'),
+	  ('synchronous_commit', CASE pg_catalog.current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END),
+	  -- A key's type may keep its operators in an extension's schema.
+	  ('search_path', (SELECT pg_catalog.concat_ws(', ', 'pg_catalog, public',
+	     pg_catalog.string_agg(DISTINCT extnamespace::pg_catalog.regnamespace::pg_catalog.text, ', '), 'pg_temp') FROM pg_catalog.pg_extension))
+	) s(name, value) WHERE pg_catalog.current_setting(name, true) IS NOT NULL;`
+
+// Config returns the settings for one connection.
+func Config(server config.Server, use Use) *pgx.ConnConfig {
+	cfg := server.Conn.Copy()
+	if cfg.ConnectTimeout == 0 {
+		cfg.ConnectTimeout = connectTimeout
+	}
+	dialer := net.Dialer{KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}}
+	cfg.DialFunc = dialer.DialContext
+	cfg.RuntimeParams["application_name"] = "bucketshift"
+	if use.Name != "" {
+		cfg.RuntimeParams["application_name"] = use.Name
+	}
+	setup := pinned
+	if use.Writes {
+		setup += "SET session_replication_role = replica; SET bucketshift.internal = on;"
+	}
+	if use.ByKey {
+		setup += "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off;"
+	}
+	cfg.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
+		ctx, cancel := context.WithTimeout(ctx, cfg.ConnectTimeout)
+		defer cancel()
+		// Asked first, so that no setting is left behind on a connection that a pooler lends to others.
+		results, err := conn.Exec(ctx, "SELECT pg_catalog.pg_backend_pid()").ReadAll()
+		if err != nil {
+			return err
+		}
+		if string(results[0].Rows[0][0]) != fmt.Sprint(conn.PID()) {
+			return refusal.New(refusal.Refused, "%s is reached through a connection pooler, which cannot carry a move's locks, settings or stream", server.Name).
+				Then("give bucketshift the server's own host and port; the application may keep its pooler")
+		}
+		return conn.Exec(ctx, setup).Close()
+	}
+	return cfg
+}
+
+// Connect opens one connection.
+func Connect(ctx context.Context, server config.Server, use Use) (*pgx.Conn, error) {
+	conn, err := pgx.ConnectConfig(ctx, Config(server, use))
+	return conn, Unreachable(server.Name, err)
+}
+
+// Close ends a connection, waiting at most a second.
+func Close(conn *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	_ = conn.Close(ctx) // the server cleans up either way
+}
+
+// Pool opens up to size connections as they are needed.
+func Pool(server config.Server, use Use, size int32) (*pgxpool.Pool, error) {
+	cfg, err := pgxpool.ParseConfig(string(server.URL))
+	if err != nil {
+		return nil, fmt.Errorf("%s: the connection URL has a pool setting that cannot be used", server.Name)
+	}
+	cfg.ConnConfig = Config(server, use)
+	cfg.MaxConns, cfg.MinConns = size, 0
+	cfg.MaxConnIdleTime, cfg.HealthCheckPeriod, cfg.PingTimeout = time.Minute, 30*time.Second, connectTimeout
+	return pgxpool.NewWithConfig(context.Background(), cfg)
+}
+
+// ClosePools closes pools, waiting at most a second: closing a half-open connection takes much longer.
+func ClosePools(pools ...*pgxpool.Pool) {
+	closed := make(chan struct{}, len(pools))
+	for _, pool := range pools {
+		go func() {
+			pool.Close()
+			closed <- struct{}{}
+		}()
+	}
+	limit := time.After(time.Second)
+	for range pools {
+		select {
+		case <-closed:
+		case <-limit:
+			return
+		}
+	}
+}

@@ -1,0 +1,78 @@
+package pg
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// The SQLSTATEs that callers tell apart.
+const (
+	LockNotAvailable      = "55P03"
+	ObjectInUse           = "55006"
+	ObjectNotReady        = "55000"
+	UndefinedObject       = "42704"
+	UndefinedTable        = "42P01"
+	InsufficientPrivilege = "42501"
+	Superseded            = "BS100" // raised by bucketshift.hold and its kin
+)
+
+// Code returns the SQLSTATE in err, or "".
+func Code(err error) string {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.Code
+	}
+	return ""
+}
+
+// Clash reports whether a row ran into another under a unique or exclusion constraint.
+func Clash(err error) bool { return Code(err) == "23505" || Code(err) == "23P01" }
+
+// Passing reports whether trying again, on new connections, may succeed.
+func Passing(err error) bool {
+	switch code := Code(err); {
+	case code == LockNotAvailable, code == ObjectInUse, code == "25P03", code == "53300":
+		return true
+	case code != "":
+		return code[:2] == "08" || code[:2] == "40" || code[:2] == "57"
+	}
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
+	_, network := errors.AsType[net.Error](err)
+	return connecting || network || pgconn.SafeToRetry(err) || errors.Is(err, pgconn.ErrConnClosed) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded)
+}
+
+// unreachable is a refusal that keeps its cause, so that a driver can tell whether to try again.
+type unreachable struct {
+	refusal *refusal.Refusal
+	cause   error
+}
+
+func (u unreachable) Error() string   { return u.refusal.Error() }
+func (u unreachable) Unwrap() []error { return []error{u.refusal, u.cause} }
+
+// Unreachable turns a failure to connect into a refusal that names the server. Other errors pass unchanged.
+func Unreachable(name string, err error) error {
+	if refusal.Is(err) {
+		if _, named := errors.AsType[unreachable](err); !named {
+			return refusal.From(err)
+		}
+		return err
+	}
+	if _, ok := errors.AsType[*pgconn.ConnectError](err); !ok || errors.Is(err, context.Canceled) {
+		return err
+	}
+	// pgx adds a line for each address and TLS mode that it tried. The last is the telling one.
+	lines := strings.Split(err.Error(), "\n")
+	return unreachable{
+		refusal.New(refusal.Failed, "cannot connect to %s: %s", name, strings.TrimSpace(lines[len(lines)-1])).
+			Then("check that the server is running, and its URL, password and pg_hba.conf entry"),
+		err,
+	}
+}

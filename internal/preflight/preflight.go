@@ -1,0 +1,212 @@
+// Package preflight finds every reason why a move would fail or hurt. It changes nothing.
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/schema"
+)
+
+// Level is how much a finding matters.
+type Level string
+
+// The levels.
+const (
+	Error   Level = "error"
+	Warning Level = "warning"
+	Info    Level = "info"
+)
+
+// Finding is one thing that check has to say.
+type Finding struct {
+	Level   Level  `json:"level"`
+	Shard   string `json:"shard"`
+	Problem string `json:"problem"`
+	Remedy  string `json:"remedy,omitempty"`
+
+	status refusal.Status
+}
+
+// Report is every finding, errors first.
+type Report struct {
+	Findings []Finding `json:"findings"`
+}
+
+// Err refuses with every error in the report, or returns nil.
+func (r Report) Err() error {
+	failed := slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return f.Level != Error })
+	if len(failed) == 0 {
+		return nil
+	}
+	last := failed[len(failed)-1]
+	var text strings.Builder
+	for _, f := range failed[:len(failed)-1] {
+		fmt.Fprintf(&text, "%s: %s\n  remedy: %s\n", f.Shard, f.Problem, f.Remedy)
+	}
+	return &refusal.Refusal{Status: failed[0].status, Problem: text.String() + last.Shard + ": " + last.Problem, Remedy: last.Remedy}
+}
+
+// checker gathers findings.
+type checker struct {
+	*cluster.Cluster
+	mu       sync.Mutex
+	findings []Finding
+	failure  error // of a check itself
+}
+
+// side is a shard that could be reached.
+type side struct {
+	*cluster.Shard
+	layout *schema.Layout
+}
+
+func (c *checker) add(level Level, shard string, r *refusal.Refusal) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if f := (Finding{level, shard, r.Problem, r.Remedy, r.Status}); !slices.Contains(c.findings, f) {
+		c.findings = append(c.findings, f)
+	}
+}
+
+func found(format string, args ...any) *refusal.Refusal {
+	return refusal.New(refusal.Refused, format, args...)
+}
+
+// run makes a refusal a finding. Any other error fails the check as a whole.
+func (c *checker) run(shard string, err error) {
+	if err = pg.Unreachable(shard, err); refusal.Is(err) {
+		c.add(Error, shard, refusal.From(err))
+	} else if err != nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.failure = errors.Join(c.failure, fmt.Errorf("checking %s: %w", shard, err))
+	}
+}
+
+func (c *checker) open(ctx context.Context, names ...string) []*side {
+	sides := make([]*side, len(names))
+	var group sync.WaitGroup
+	for i, name := range names {
+		group.Go(func() {
+			shard, err := c.Shard(ctx, name)
+			if err == nil {
+				var layout *schema.Layout
+				if layout, err = c.Layout(ctx, shard); err == nil {
+					sides[i] = &side{shard, layout}
+				}
+			}
+			c.run(name, err)
+		})
+	}
+	group.Wait()
+	return sides
+}
+
+func (c *checker) report() (Report, error) {
+	rank := []Level{Error, Warning, Info}
+	findings := append([]Finding{}, c.findings...)
+	slices.SortStableFunc(findings, func(a, b Finding) int {
+		if a.Level == b.Level {
+			return strings.Compare(a.Shard, b.Shard)
+		}
+		return slices.Index(rank, a.Level) - slices.Index(rank, b.Level)
+	})
+	return Report{findings}, c.failure
+}
+
+// Request is a move to check.
+type Request struct {
+	Bucket, Source, Target string
+	Force                  bool // rows of the bucket on the target may be overwritten
+	Queued                 bool // it will wait for its turn, so it needs no free slot yet
+	Started                bool // the rows on the target are its own, and so is a slot
+}
+
+// Move checks one move.
+func Move(ctx context.Context, cl *cluster.Cluster, r Request) (Report, error) {
+	c := &checker{Cluster: cl}
+	sides := c.open(ctx, r.Source, r.Target)
+	source, target := sides[0], sides[1]
+	var group sync.WaitGroup
+	if source != nil {
+		group.Go(func() { c.asSource(ctx, source, r.Queued || r.Started) })
+	}
+	if target != nil {
+		c.asTarget(ctx, target, false)
+	}
+	group.Wait()
+	if source != nil && target != nil {
+		c.between(ctx, source, target)
+		if !c.failed() {
+			c.run(target.Name, c.targetRows(ctx, target, r))
+			c.run(source.Name, c.size(ctx, source, r.Bucket))
+		}
+	}
+	return c.report()
+}
+
+// Cluster checks every shard as a source and as a target.
+func Cluster(ctx context.Context, cl *cluster.Cluster) (Report, error) {
+	c := &checker{Cluster: cl}
+	sides := slices.DeleteFunc(c.open(ctx, cl.Config.ShardNames()...), func(s *side) bool { return s == nil })
+	model := slices.IndexFunc(sides, func(s *side) bool { return len(s.layout.Moving) > 0 })
+	for i, s := range sides {
+		c.asSource(ctx, s, false)
+		c.asTarget(ctx, s, true)
+		if model >= 0 && i != model {
+			// A layout can be paired only once.
+			for _, pair := range [][]string{{sides[model].Name, s.Name}, {s.Name, sides[model].Name}} {
+				if fresh := c.open(ctx, pair...); fresh[0] != nil && fresh[1] != nil {
+					c.between(ctx, fresh[0], fresh[1])
+				}
+			}
+		}
+	}
+	return c.report()
+}
+
+func (c *checker) failed() bool {
+	return c.failure != nil || slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Level == Error })
+}
+
+func (c *checker) asSource(ctx context.Context, s *side, hasSlot bool) {
+	if len(s.layout.Moving) == 0 && len(s.layout.Problems) == 0 {
+		c.add(Error, s.Name, found("no table has the bucket column").Then("correct bucket_column; for an empty shard, run: bucketshift init --copy-schema"))
+	} else if s.layout.Kind != c.Kind && s.layout.Kind != "" {
+		c.add(Error, s.Name, found("the bucket column is now of a %s type, and the buckets are %s", s.layout.Kind, c.Kind).Then("run bucketshift uninstall, then init"))
+	}
+	for _, problem := range s.layout.Problems {
+		c.add(Error, s.Name, problem)
+	}
+	c.run(s.Name, c.sourceSettings(ctx, s, hasSlot))
+	c.run(s.Name, c.transactions(ctx, s))
+	c.run(s.Name, c.privileges(ctx, s, true))
+	c.run(s.Name, c.bucketIndexes(ctx, s))
+	c.run(s.Name, c.enforcement(ctx, s, true))
+}
+
+func (c *checker) asTarget(ctx context.Context, s *side, wasSource bool) {
+	c.run(s.Name, c.privileges(ctx, s, false))
+	c.run(s.Name, c.triggers(ctx, s))
+	if !wasSource {
+		c.run(s.Name, c.enforcement(ctx, s, false))
+	}
+}
+
+func (c *checker) between(ctx context.Context, source, target *side) {
+	own := len(source.layout.Problems)
+	source.layout.Pair(target.layout, source.Name, target.Name)
+	for _, problem := range source.layout.Problems[own:] {
+		c.add(Error, target.Name, problem)
+	}
+	c.run(target.Name, c.alike(ctx, source, target))
+	c.run(target.Name, c.sequences(ctx, source, target))
+}

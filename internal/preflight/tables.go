@@ -1,0 +1,173 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/fence"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/copier"
+	"github.com/bucketshift/bucketshift/internal/enforce"
+	"github.com/bucketshift/bucketshift/internal/oldcopy"
+	"github.com/bucketshift/bucketshift/internal/pace"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/schema"
+)
+
+// few lists names, up to a number that can be read.
+func few(names []string) string {
+	if more := len(names) - 8; more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:8], ", "), more)
+	}
+	return strings.Join(names, ", ")
+}
+
+func (c *checker) bucketIndexes(ctx context.Context, s *side) error {
+	var columns []string
+	for _, t := range s.layout.Moving {
+		if t.Follows != nil {
+			columns = append(columns, t.Follows.Columns[0])
+		} else {
+			columns = append(columns, t.Bucket.Name)
+		}
+	}
+	rows, _ := s.DB.Query(ctx, `
+		SELECT n - 1 FROM unnest($1::oid[], $2::text[]) WITH ORDINALITY t(relid, name, n)
+		 WHERE NOT EXISTS (SELECT FROM pg_index i JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
+		                    WHERE i.indrelid = relid AND a.attname = name AND i.indpred IS NULL AND i.indisvalid) ORDER BY n`, oids(s.layout.Moving), columns)
+	lacking, err := pgx.CollectRows(rows, pgx.RowTo[int])
+	var names, remedies []string
+	for _, i := range lacking {
+		t := s.layout.Moving[i]
+		how := map[bool]string{false: " CONCURRENTLY"}[t.Partitioned()]
+		names, remedies = append(names, t.String()), append(remedies, fmt.Sprintf("CREATE INDEX%s ON %s (%s);", how, t.Name.SQL(), pg.Ident(columns[i])))
+	}
+	if len(names) > 0 {
+		c.add(Warning, s.Name, found("no index begins with the bucket column in %s, so a move reads every bucket's rows there", few(names)).
+			Then("%s", strings.Join(remedies, "\n")))
+	}
+	return err
+}
+
+func (c *checker) enforcement(ctx context.Context, s *side, asSource bool) error {
+	on, uncovered, err := enforce.State(ctx, s.DB, s.layout)
+	switch {
+	case err != nil:
+		return err
+	case !on && asSource:
+		c.add(Warning, s.Name, found("enforce is off, so a write that skips the guard is caught only if it runs during the move").Then("bucketshift enforce on"))
+	case on && len(uncovered) > 0:
+		names := make([]string, len(uncovered))
+		for i, t := range uncovered {
+			names[i] = t.String()
+		}
+		c.add(Warning, s.Name, found("enforce does not yet cover %s", strings.Join(names, ", ")).Then("bucketshift enforce on (the next move does so too)"))
+	}
+	return nil
+}
+
+// triggers refuses those that fire even under the replica role. They have run on the source already.
+func (c *checker) triggers(ctx context.Context, s *side) error {
+	var written []*schema.Table
+	for _, t := range slices.Concat(s.layout.Moving, s.layout.Shared) {
+		written = append(append(written, t), t.Partitions...)
+	}
+	rows, _ := s.DB.Query(ctx, `
+		SELECT 'TRIGGER', quote_ident(tgname), tgrelid::regclass::text FROM pg_trigger
+		 WHERE tgrelid = ANY ($1) AND tgenabled IN ('A', 'R') AND tgname <> $2 AND tgtype & 28 <> 0 AND NOT tgisinternal
+		UNION ALL SELECT 'RULE', quote_ident(rulename), ev_class::regclass::text FROM pg_rewrite WHERE ev_class = ANY ($1) AND ev_enabled IN ('A', 'R')`,
+		oids(written), enforce.Trigger)
+	var kind, name, table string
+	_, err := pgx.ForEachRow(rows, []any{&kind, &name, &table}, func() error {
+		c.add(Error, s.Name, found("%s %s on %s would fire for every row that a move writes", strings.ToLower(kind), name, table).
+			Then("ALTER TABLE %s ENABLE %s %s; which lets it fire for the application alone", table, kind, name))
+		return nil
+	})
+	return err
+}
+
+func (c *checker) sequences(ctx context.Context, source, target *side) error {
+	ours, theirs, err := source.layout.ReadPairs(ctx, source.DB, target.DB)
+	if pg.Code(err) == pg.InsufficientPrivilege {
+		return nil // a finding of its own
+	}
+	var names []string
+	for i, s := range theirs {
+		if s.Overlaps(ours[i]) {
+			names = append(names, s.Name.String())
+		}
+	}
+	if len(names) > 0 {
+		c.add(Warning, target.Name, found("sequences overlap with %s (%s): the same id on both would block this move, a later one or a rollback", source.Name, few(names)).
+			Then("bucketshift init --interleave-sequences 16"))
+	}
+	return err
+}
+
+// targetRows refuses to write over rows that may be the only copy of a write.
+func (c *checker) targetRows(ctx context.Context, s *side, r Request) error {
+	guard, err := s.Guard(ctx, r.Bucket)
+	if err != nil || r.Started && guard.State == fence.Importing {
+		return err
+	}
+	bucket := refusal.Arg(r.Bucket)
+	if guard.Owns() {
+		return found("bucket %s is on two shards: both %s and %s own it", bucket, r.Source, r.Target).
+			Then("stop its writers and merge the copies by hand; see \"Failover\" in docs/on-call.md")
+	}
+	if r.Force {
+		return nil
+	}
+	record, err := oldcopy.Read(ctx, s.DB, r.Bucket)
+	if err != nil {
+		return err
+	}
+	scope := c.Scope(r.Bucket)
+	if record != nil {
+		old := oldcopy.Copy{DB: s.DB, Scope: scope, Layout: s.layout, Gate: pace.New(pace.Limits{Workers: min(c.Config.CopyWorkers, 4)})}
+		why, err := old.Changed(ctx, record)
+		if err == nil && why != "" {
+			err = found("the old copy of bucket %s may hold a write that %s lacks: %s", bucket, r.Source, why).
+				Then("rescue that write, then add --force to overwrite the old copy")
+		}
+		return err
+	}
+	for _, t := range s.layout.Moving {
+		if t.Follows != nil {
+			continue
+		}
+		if has, err := copier.HasRows(ctx, s.DB, scope, t); err != nil {
+			return err
+		} else if has {
+			return found("bucket %s is on two shards: %s owns it, and %s has rows of it on %s", bucket, r.Source, t, r.Target).
+				Then("rescue and delete those rows, or add --force to overwrite them")
+		}
+	}
+	return nil
+}
+
+// size asks the planner, which reads no rows.
+func (c *checker) size(ctx context.Context, s *side, bucket string) error {
+	var rows, bytes float64
+	for _, t := range s.layout.Moving {
+		var plans []struct {
+			Plan struct {
+				Rows  float64 `json:"Plan Rows"`
+				Width float64 `json:"Plan Width"`
+			}
+		}
+		sql := fmt.Sprintf("EXPLAIN (FORMAT JSON) SELECT t.* FROM %s t WHERE %s", t.From(), c.Scope(bucket).Where(t, "t"))
+		if err := s.DB.QueryRow(ctx, sql, pgx.QueryExecModeExec).Scan(&plans); err != nil {
+			return err
+		}
+		rows, bytes = rows+plans[0].Plan.Rows, bytes+plans[0].Plan.Rows*plans[0].Plan.Width
+	}
+	c.add(Info, s.Name, found("to copy: about %.0f rows and %s in %d tables, by the planner's statistics and without indexes or TOAST",
+		rows, config.Bytes(bytes), len(s.layout.Moving)))
+	return nil
+}

@@ -1,0 +1,213 @@
+package schema
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/sql"
+)
+
+var kinds = map[string]sql.BucketKind{
+	"smallint": sql.Integer, "integer": sql.Integer, "bigint": sql.Integer, "numeric": sql.Numeric, "uuid": sql.UUID,
+	"text": sql.Text, "character varying": sql.Text, "name": sql.Text, "enum": sql.Text, "character": sql.Char,
+}
+
+// classify gives each table its role, and notes every reason why it could not move exactly.
+func (l *Layout) classify(cfg config.Tables) {
+	rules := l.resolve(cfg.Rules)
+	for _, t := range l.tables {
+		l.assignRole(t, rules[t], cfg)
+	}
+	for _, t := range l.tables {
+		if parent := rules[t].Follows; parent != "" && t.Role == Moving && !t.shell() {
+			l.follow(t, parent)
+		}
+	}
+	for _, t := range l.tables {
+		switch {
+		case t.shell():
+		case t.Role == Shared:
+			l.Shared = append(l.Shared, t)
+		case t.Role == Moving && l.anchored(t):
+			l.Moving = append(l.Moving, t)
+			l.chooseKey(t)
+			l.checkStorage(t)
+			if t.Follows != nil {
+				t.Follows.Parent.Followers = append(t.Follows.Parent.Followers, t.Follows)
+			} else {
+				l.checkBucketColumn(t)
+			}
+		case t.Role == Unrelated:
+			l.checkUnrelated(t)
+		}
+	}
+	slices.SortStableFunc(l.Moving, func(a, b *Table) int { return cmp.Compare(a.Depth, b.Depth) })
+}
+
+// find takes a name as people write it: with or without its schema and quotes, and in another case if that is clear.
+func (l *Layout) find(written string) *Table {
+	for _, equal := range []func(a, b string) bool{func(a, b string) bool { return a == b }, strings.EqualFold} {
+		var found []*Table
+		for _, t := range l.tables {
+			spellings := []string{t.Name.Schema + "." + t.Name.Object, t.Name.String(), t.Name.SQL()}
+			if t.Name.Schema == "public" {
+				spellings = append(spellings, t.Name.Object, Shown(t.Name.Object))
+			}
+			if slices.ContainsFunc(spellings, func(s string) bool { return equal(s, written) }) {
+				found = append(found, t)
+			}
+		}
+		if len(found) == 1 {
+			return found[0]
+		}
+	}
+	return nil
+}
+
+// resolve matches rules to tables. A table without one takes that of the table it inherits from.
+func (l *Layout) resolve(written map[string]config.Rule) map[*Table]config.Rule {
+	rules, byOID := map[*Table]config.Rule{}, map[uint32]config.Rule{}
+	for _, name := range slices.Sorted(maps.Keys(written)) {
+		if t := l.find(name); t != nil {
+			rules[t], byOID[t.OID] = written[name], written[name]
+		} else if !written[name].Ignore {
+			l.refuse("the configuration has a rule for %q, and there is no such table", name).
+				Then(`write its name as "schema.table" (for a partition, name the partitioned table), or remove the rule`)
+		}
+	}
+	for changed := true; changed; {
+		changed = false
+		for _, t := range l.tables {
+			for _, parent := range t.Inherits {
+				_, has := rules[t]
+				if rule, ok := byOID[parent]; ok && !has {
+					rules[t], byOID[t.OID], changed = rule, rule, true
+				}
+			}
+		}
+	}
+	return rules
+}
+
+// columnLike prefers the exact spelling. Missing "Tenant_ID" for tenant_id would leave a table behind.
+func (t *Table) columnLike(name string) *Column {
+	if c := t.Column(name); c != nil {
+		return c
+	}
+	if i := slices.IndexFunc(t.Columns, func(c *Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
+		return t.Columns[i]
+	}
+	return nil
+}
+
+func (l *Layout) assignRole(t *Table, rule config.Rule, cfg config.Tables) {
+	switch {
+	case rule.Ignore:
+		t.Role = Ignored
+	case rule.Shared:
+		t.Role = Shared
+	case rule.Follows != "":
+		t.Role = Moving
+	case rule.BucketColumn != "":
+		t.Role = Moving
+		if t.Bucket = t.columnLike(rule.BucketColumn); t.Bucket == nil {
+			l.refuse("%s has no column %s", t, Shown(rule.BucketColumn)).Then("correct bucket_column under %s", t.Section())
+		}
+	default:
+		for _, name := range cfg.BucketColumns {
+			if t.Bucket = t.columnLike(name); t.Bucket != nil {
+				t.Role = Moving
+				break
+			}
+		}
+	}
+	if c := t.columnLike(cfg.VersionColumn); c != nil && c.Generated == "" &&
+		(kinds[c.Base] == sql.Integer || c.Base == "numeric" || strings.HasPrefix(c.Base, "timestamp")) {
+		t.Version = c
+	}
+}
+
+func (l *Layout) follow(t *Table, written string) {
+	parent := l.find(written)
+	if parent == nil || parent.Role != Moving || parent.shell() {
+		l.refuse("%s follows %q, which is not a table that moves", t, written).Then("under %s, name a table that has the bucket column or follows one that has", t.Section())
+		return
+	}
+	var keys []*ForeignKey
+	for _, fk := range t.References {
+		if fk.Parent == parent && fk.Child == t && !fk.Period {
+			keys = append(keys, fk)
+		}
+	}
+	if len(keys) == 0 {
+		l.refuse("%s follows %s, and has no foreign key to it", t, parent).Then("add that foreign key, or name another table under %s", t.Section())
+		return
+	}
+	// With several, any that is never NULL will do. Verify refuses a row whose others lead out of the bucket.
+	i := slices.IndexFunc(keys, func(fk *ForeignKey) bool {
+		return !slices.ContainsFunc(t.Named(fk.Columns), func(c *Column) bool { return !c.NotNull })
+	})
+	if i < 0 && len(keys) > 1 {
+		l.refuse("%s has %d foreign keys to %s that can all be NULL, so none tells the bucket of every row", t, len(keys), parent).
+			Then("make one of them NOT NULL, or give the table a bucket column")
+		return
+	}
+	t.Follows = keys[max(i, 0)]
+	if slices.ContainsFunc(slices.Concat(t.Named(t.Follows.Columns), parent.Named(t.Follows.ParentColumns)), isGenerated) {
+		l.refuse("%s follows %s through a generated column, which the stream leaves out", t, parent).Then("give the table a bucket column")
+		t.Follows = nil
+	}
+}
+
+func isGenerated(c *Column) bool { return c.Generated != "" }
+
+// anchored sets Depth, and reports whether following parents ends at a bucket column.
+func (l *Layout) anchored(t *Table) bool {
+	top := t
+	for t.Depth = 0; top.Follows != nil; top = top.Follows.Parent {
+		if t.Depth++; t.Depth > len(l.tables) {
+			l.refuse("%s follows tables that follow each other in a circle", t).Then("let one of them follow a table with the bucket column")
+			return false
+		}
+	}
+	return top.Bucket != nil
+}
+
+func (l *Layout) checkBucketColumn(t *Table) {
+	kind, ok := kinds[t.Bucket.Base]
+	switch {
+	case !ok || t.Bucket.Loose || t.Bucket.Generated != "":
+		l.refuse("%s.%s (%s) cannot be a bucket column", t, Shown(t.Bucket.Name), t.Bucket.Type).
+			Then("use a column that is not generated, of an integer, numeric, uuid, enum or text type with a deterministic collation")
+	case l.Kind == "":
+		l.Kind = kind
+	case l.Kind != kind:
+		l.refuse("the bucket column is %s in %s, and %s in the tables before it", t.Bucket.Type, t, l.Kind).
+			Then("give the columns one type, or leave the table out:\n%s\nignore = true", t.Section())
+	}
+}
+
+// checkUnrelated refuses a table whose rows would be left behind, pointing at rows that have gone.
+func (l *Layout) checkUnrelated(t *Table) {
+	for _, fk := range t.References {
+		if fk.Parent.Role == Moving {
+			l.refuse("%s has no bucket column, and refers to %s, which moves", t, fk.Parent).
+				Then("classify it in the configuration:\n%s\nfollows = %q   # or: shared = true, or: ignore = true", t.Section(), configName(fk.Parent))
+			return
+		}
+	}
+}
+
+func configName(t *Table) string {
+	if strings.Contains(t.Name.Schema+t.Name.Object, ".") {
+		return t.Name.SQL()
+	}
+	return t.Name.Schema + "." + t.Name.Object
+}
+
+// Section is the heading of the table's rule in the configuration file.
+func (t *Table) Section() string { return fmt.Sprintf("[tables.%q]", configName(t)) }

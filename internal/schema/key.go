@@ -1,0 +1,76 @@
+package schema
+
+import "slices"
+
+// candidateKey returns the index that best tells the table's rows apart, or nil.
+func (t *Table) candidateKey() *Index {
+	for _, wanted := range []func(Index) bool{
+		func(i Index) bool { return i.Identity && t.Identity == "i" },
+		func(i Index) bool { return i.Primary },
+		func(i Index) bool {
+			return !slices.ContainsFunc(t.Named(i.Columns), func(c *Column) bool { return !c.NotNull })
+		},
+	} {
+		if i := slices.IndexFunc(t.Indexes, func(i Index) bool { return i.Immediate && wanted(i) }); i >= 0 {
+			return &t.Indexes[i]
+		}
+	}
+	return nil
+}
+
+// identifies reports whether a streamed DELETE of this leaf's rows carries all the columns.
+func (t *Table) identifies(columns []string) bool {
+	return t.Identity == "f" || slices.ContainsFunc(t.Indexes, func(i Index) bool {
+		return i.Immediate && (t.Identity == "d" && i.Primary || t.Identity == "i" && i.Identity) && contains(i.Columns, columns)
+	})
+}
+
+func contains(all, some []string) bool {
+	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
+}
+
+func (l *Layout) chooseKey(t *Table) {
+	index := t.candidateKey()
+	if index == nil {
+		l.refuse("%s has no primary key (a deferrable one does not count), so its changes cannot be followed", t).
+			Then("ALTER TABLE %s ADD PRIMARY KEY (...); or leave the table out:\n%s\nignore = true", t, t.Section())
+		return
+	}
+	t.Key = t.Named(index.Columns)
+	if slices.ContainsFunc(t.Key, isGenerated) {
+		l.refuse("the key of %s has a generated column, which the stream leaves out", t).
+			Then("ALTER TABLE %s REPLICA IDENTITY USING INDEX ...; with a unique index on plain NOT NULL columns", t)
+	}
+	for _, leaf := range t.Leaves() {
+		if leaf.Kind == "f" || leaf.identifies(index.Columns) {
+			continue
+		}
+		identity := "DEFAULT"
+		if own := leaf.candidateKey(); own != nil && !own.Primary {
+			identity = "USING INDEX " + Shown(own.Name)
+		}
+		l.refuse("the replica identity of %s lacks its key, so its changes cannot be followed", leaf).
+			Then("ALTER TABLE %s REPLICA IDENTITY %s;", leaf, identity)
+	}
+}
+
+func (l *Layout) checkStorage(t *Table) {
+	for _, leaf := range t.Leaves() {
+		switch {
+		case leaf.Kind == "f":
+			l.refuse("%s is a foreign table, whose changes never reach the stream", leaf).Then("leave it out:\n%s\nignore = true", t.Section())
+		case leaf.Unlogged:
+			l.refuse("%s is unlogged, so its changes never reach the stream", leaf).
+				Then("ALTER TABLE %s SET LOGGED; or leave the table out:\n%s\nignore = true", leaf, t.Section())
+		case leaf.Identity == "f" && slices.ContainsFunc(leaf.Columns, func(c *Column) bool { return c.Generated == "v" }):
+			l.refuse("%s has REPLICA IDENTITY FULL and a virtual generated column: publishing it would make its UPDATEs fail", leaf).
+				Then("ALTER TABLE %s REPLICA IDENTITY DEFAULT;", leaf)
+		}
+	}
+}
+
+// Filterable reports whether a publication may filter the table's rows without making any UPDATE fail.
+// A filter turns a row that enters the bucket into an INSERT, which would hide that it brings followers.
+func (t *Table) Filterable() bool {
+	return t.Bucket != nil && t.Bucket.BuiltIn && !t.Partitioned() && len(t.Followers) == 0 && slices.Contains(t.Key, t.Bucket)
+}

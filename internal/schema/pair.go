@@ -1,0 +1,112 @@
+package schema
+
+import (
+	"slices"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Pair prepares the layout of a move's source for its target. It adds a problem for each difference that
+// could change a value, and takes on the target's constraints, which the copied rows must meet.
+func (l *Layout) Pair(target *Layout, sourceName, targetName string) {
+	for _, t := range slices.Concat(l.Moving, l.Shared) {
+		theirs := target.Table(t.Name.SQL())
+		if theirs == nil {
+			l.refuse("table %s is missing on %s", t, targetName).
+				Then("create it there as it is on %s; for an empty shard, run: bucketshift init --copy-schema", sourceName)
+			continue
+		}
+		before := len(l.Problems)
+		l.compareColumns(t, theirs, sourceName, targetName)
+		if len(l.Problems) > before {
+			continue
+		}
+		key := Names(t.Key)
+		switch {
+		case t.Partitioned() != theirs.Partitioned():
+			l.refuse("%s is partitioned on only one of %s and %s", t, sourceName, targetName).Then("give it the same definition on both")
+		case t.Role == Moving && len(key) > 0 && !slices.ContainsFunc(theirs.Indexes, func(i Index) bool {
+			return i.Immediate && len(i.Columns) == len(key) && contains(i.Columns, key)
+		}):
+			l.refuse("%s lacks its key on %s", t, targetName).
+				Then("on %s: CREATE UNIQUE INDEX CONCURRENTLY ON %s (%s);", targetName, t, pg.List(key, ", ", func(_ int, c string) string { return Shown(c) }))
+		case slices.ContainsFunc(theirs.Leaves(), func(leaf *Table) bool { return leaf.Unlogged }) &&
+			!slices.ContainsFunc(t.Leaves(), func(leaf *Table) bool { return leaf.Unlogged }):
+			l.refuse("%s is unlogged on %s, where a crash would empty it", t, targetName).Then("on %s: ALTER TABLE %s SET LOGGED;", targetName, t)
+		}
+		t.Unordered = slices.ContainsFunc(t.Key, func(c *Column) bool { return c.Collation != theirs.Column(c.Name).Collation })
+		l.adoptConstraints(t, theirs, target)
+		l.pairSequences(t, theirs)
+	}
+}
+
+// SequencePair is what fills one column on each side. After a table was renamed, the names can differ.
+type SequencePair struct{ Source, Target Name }
+
+func (l *Layout) pairSequences(t, theirs *Table) {
+	for _, c := range t.Columns {
+		for _, source := range c.Sequences {
+			for _, target := range theirs.Column(c.Name).Sequences {
+				if pair := (SequencePair{source, target}); !slices.Contains(l.Sequences, pair) {
+					l.Sequences = append(l.Sequences, pair)
+				}
+			}
+		}
+	}
+}
+
+func (l *Layout) compareColumns(t, theirs *Table, sourceName, targetName string) {
+	differ := func(c *Column, format string, args ...any) *refusal.Refusal {
+		return l.refuse("column %s of %s "+format, append([]any{Shown(c.Name), t}, args...)...)
+	}
+	for _, c := range t.Columns {
+		switch other := theirs.Column(c.Name); {
+		case other == nil:
+			differ(c, "is missing on %s", targetName).Then("on %s: ALTER TABLE %s ADD COLUMN %s %s;", targetName, t, Shown(c.Name), c.Type)
+		case other.Type != c.Type:
+			differ(c, "is %s on %s and %s on %s", c.Type, sourceName, other.Type, targetName).
+				Then("on %s: ALTER TABLE %s ALTER COLUMN %s TYPE %s;", targetName, t, Shown(c.Name), c.Type)
+		case other.Shape != c.Shape:
+			differ(c, "has type %s on %s and %s on %s", c.Shape, sourceName, other.Shape, targetName).Then("define the type alike on both")
+		case isGenerated(other) != isGenerated(c):
+			differ(c, "is generated on only one of %s and %s", sourceName, targetName).Then("define the column alike on both")
+		}
+	}
+	for _, c := range theirs.Columns {
+		if t.Column(c.Name) == nil {
+			differ(c, "is missing on %s", sourceName).Then("on %s: ALTER TABLE %s ADD COLUMN %s %s;", sourceName, t, Shown(c.Name), c.Type)
+		}
+	}
+}
+
+func (l *Layout) adoptConstraints(t, theirs *Table, target *Layout) {
+	t.Deferrables = theirs.Deferrables
+	for _, d := range t.Deferrables {
+		if d.Partial || slices.Contains(d.Columns, "") {
+			l.refuse("constraint %s of %s is deferrable and has an expression or a predicate, so a move cannot check it", Shown(d.Name), t).
+				Then("create it again as NOT DEFERRABLE on the target")
+		}
+	}
+	// A key that only the source has is kept where the target has its tables: the application relies on it all the same.
+	t.References = slices.DeleteFunc(t.References, func(fk *ForeignKey) bool {
+		return fk.Child != t || target.Table(fk.Parent.Name.SQL()) == nil
+	})
+	for _, fk := range theirs.References {
+		adopted := *fk
+		if fk.Child == theirs {
+			adopted.Child = t
+		}
+		if ours := l.Table(fk.Parent.Name.SQL()); ours != nil {
+			adopted.Parent = ours
+		}
+		if i := slices.IndexFunc(t.References, func(known *ForeignKey) bool {
+			return known.Child == adopted.Child && known.Parent == adopted.Parent &&
+				slices.Equal(known.Columns, fk.Columns) && slices.Equal(known.ParentColumns, fk.ParentColumns)
+		}); i >= 0 {
+			t.References[i].Valid = fk.Valid
+		} else {
+			t.References = append(t.References, &adopted)
+		}
+	}
+}

@@ -1,0 +1,46 @@
+package schema
+
+import (
+	"fmt"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
+)
+
+// Select lists columns, under an alias unless that is empty.
+func Select(alias string, columns []*Column) string {
+	if alias != "" {
+		alias += "."
+	}
+	return pg.List(columns, ", ", func(_ int, c *Column) string { return alias + pg.Ident(c.Name) })
+}
+
+// Unnest is a table made of the first parameters, one text[] for each column, with the columns' own
+// names and types. Values never pass through Go types. Its column Ordinal counts the rows from 1.
+func Unnest(alias string, columns []*Column) string {
+	return fmt.Sprintf("(SELECT %s, n AS %s FROM unnest(%s) WITH ORDINALITY u(%s, n)) %s",
+		pg.List(columns, ", ", func(i int, c *Column) string { return fmt.Sprintf("c%d::%s AS %s", i, c.Type, pg.Ident(c.Name)) }),
+		Ordinal,
+		pg.List(columns, ", ", func(i int, _ *Column) string { return fmt.Sprintf("$%d::text[]", i+1) }),
+		pg.List(columns, ", ", func(i int, _ *Column) string { return fmt.Sprintf("c%d", i) }),
+		alias)
+}
+
+// Ordinal is the name of a system column, so no table has one of its own.
+const Ordinal = "cmax"
+
+// Equal compares columns under two aliases.
+func Equal(a, b string, columns []*Column) string {
+	return pg.List(columns, " AND ", func(_ int, c *Column) string {
+		return fmt.Sprintf("%[1]s.%[3]s = %[2]s.%[3]s", a, b, pg.Ident(c.Name))
+	})
+}
+
+// Among is true of the rows under the alias t whose columns are among the parameters.
+func Among(columns []*Column) string {
+	return fmt.Sprintf("(%s) IN (SELECT %s FROM %s)", Select("t", columns), Select("k", columns), Unnest("k", columns))
+}
+
+// Hash is a 64-bit hash of the text of a row under the alias t.
+func Hash(columns []*Column) string {
+	return fmt.Sprintf(`hashtextextended(ROW(%s)::text COLLATE "C", 0)`, Select("t", columns))
+}

@@ -1,0 +1,158 @@
+// Package schema discovers which tables hold a bucket's rows, and writes the SQL that names those rows.
+package schema
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Name is the name of a table or sequence.
+type Name struct {
+	Schema string `json:"schema"`
+	Object string `json:"object"`
+}
+
+// SQL quotes the name. It is also how a table is known in stored data.
+func (n Name) SQL() string { return pg.Ident(n.Schema) + "." + pg.Ident(n.Object) }
+
+// String is for people: it has quotes only where they are needed.
+func (n Name) String() string { return Shown(n.Schema) + "." + Shown(n.Object) }
+
+var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
+
+// Shown writes one name for a message.
+func Shown(name string) string {
+	if plainName.MatchString(name) {
+		return name
+	}
+	return refusal.Printable(pg.Ident(name))
+}
+
+// Role is what a move does with a table.
+type Role int
+
+// The roles.
+const (
+	Unrelated Role = iota
+	Moving         // its rows of the bucket move
+	Shared         // rows that moving rows refer to are copied where the target lacks them
+	Ignored
+)
+
+// Column is a column of a table.
+type Column struct {
+	Name      string `json:"name"`
+	Type      string `json:"type"`      // as a cast spells it
+	Base      string `json:"base"`      // under any domain; "enum" for an enum
+	Shape     string `json:"shape"`     // the labels and fields inside a user's type
+	Collation string `json:"collation"` // equal on two servers only if they sort alike
+	Loose     bool   `json:"loose"`     // the collation lets different texts be equal
+	BuiltIn   bool   `json:"built_in"`
+	NotNull   bool   `json:"not_null"`
+	Generated string `json:"generated"` // "s" stored, "v" virtual
+	Always    bool   `json:"always"`    // GENERATED ALWAYS AS IDENTITY
+	Sequences []Name `json:"sequences"`
+}
+
+// Index is a unique index on plain columns of all rows.
+type Index struct {
+	Name      string   `json:"name"`
+	Columns   []string `json:"columns"`
+	Primary   bool     `json:"primary"`
+	Identity  bool     `json:"identity"`
+	Immediate bool     `json:"immediate"`
+}
+
+// Deferrable is a unique or exclusion constraint that a trigger enforces, which the replica role skips.
+type Deferrable struct {
+	Name       string   `json:"name"`
+	Columns    []string `json:"columns"` // "" for an expression
+	Operators  []string `json:"operators"`
+	NullsEqual bool     `json:"nulls_equal"`
+	Partial    bool     `json:"partial"`
+}
+
+// ForeignKey leads from rows of Child to a row of Parent.
+type ForeignKey struct {
+	Name          string   `json:"name"`
+	Columns       []string `json:"columns"`
+	ParentOID     uint32   `json:"parent"`
+	ParentColumns []string `json:"parent_columns"`
+	Valid         bool     `json:"valid"`
+	Period        bool     `json:"period"` // the last column is a range, which parents cover instead of equal
+	Child, Parent *Table   `json:"-"`
+}
+
+// Table is a table, or a partitioned table with all its partitions.
+type Table struct {
+	OID         uint32        `json:"oid"`
+	Name        Name          `json:"name"`
+	Kind        string        `json:"kind"` // pg_class.relkind
+	Unlogged    bool          `json:"unlogged"`
+	Identity    string        `json:"identity"` // pg_class.relreplident
+	IsPartition bool          `json:"is_partition"`
+	Inherits    []uint32      `json:"inherits"`
+	Columns     []*Column     `json:"columns"` // by name, so that two servers agree
+	Indexes     []Index       `json:"indexes"`
+	Deferrables []Deferrable  `json:"deferrables"`
+	References  []*ForeignKey `json:"references"`
+
+	Role         Role          `json:"-"`
+	Partitions   []*Table      `json:"-"` // at every depth
+	Stored       []*Column     `json:"-"` // the columns that can be written; a row's values come in this order
+	Key          []*Column     `json:"-"`
+	Bucket       *Column       `json:"-"` // nil in a table that follows
+	Version      *Column       `json:"-"`
+	Follows      *ForeignKey   `json:"-"`
+	Followers    []*ForeignKey `json:"-"`
+	ReferencedBy []*ForeignKey `json:"-"`
+	Depth        int           `json:"-"` // how many tables lie between it and a bucket column
+	Unordered    bool          `json:"-"` // the two servers may sort its keys differently
+}
+
+func (t *Table) String() string { return t.Name.String() }
+
+// Partitioned reports whether the rows are in partitions.
+func (t *Table) Partitioned() bool { return t.Kind == "p" }
+
+// From names the table's own rows, without those of tables that inherit from it.
+func (t *Table) From() string {
+	if t.Partitioned() {
+		return t.Name.SQL()
+	}
+	return "ONLY " + t.Name.SQL()
+}
+
+// Leaves lists the tables that store the rows.
+func (t *Table) Leaves() []*Table {
+	return slices.DeleteFunc(append([]*Table{t}, t.Partitions...), (*Table).Partitioned)
+}
+
+// Column finds a column, or returns nil.
+func (t *Table) Column(name string) *Column {
+	if i := slices.IndexFunc(t.Columns, func(c *Column) bool { return c.Name == name }); i >= 0 {
+		return t.Columns[i]
+	}
+	return nil
+}
+
+// Named finds columns that are known to exist.
+func (t *Table) Named(names []string) []*Column {
+	columns := make([]*Column, len(names))
+	for i, name := range names {
+		columns[i] = t.Column(name)
+	}
+	return columns
+}
+
+// Names lists the names of columns.
+func Names(columns []*Column) []string {
+	names := make([]string, len(columns))
+	for i, c := range columns {
+		names[i] = c.Name
+	}
+	return names
+}
