@@ -1,0 +1,2 @@
+# The protocol holds in its models, and breaks in each of their mutations.
+make model

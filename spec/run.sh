@@ -1,0 +1,57 @@
+#!/usr/bin/env bash
+# Checks the models, then each of their mutations. "run.sh full" adds deeper bounds.
+set -euo pipefail
+spec=$(cd "$(dirname "$0")" && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+cp "$spec"/*.pml .
+failed=0 optimize=-O0
+
+# check holds|breaks MODEL [-DNAME...]
+check() {
+	local wanted=$1 model=$2 got broken states
+	shift 2
+	spin "$@" -a "$model" >log 2>&1 && "${CC:-cc}" "$optimize" -w -DSAFETY -DMEMLIM=6000 -o pan pan.c >>log 2>&1 || {
+		cat log >&2
+		echo "$model $*: does not compile" >&2
+		exit 1
+	}
+	# -E: a process that waits for ever stands for one that hangs, so that is no error.
+	./pan -E -n -m200000 -w24 >log 2>&1 || true
+	broken=$(sed -n 's/.*assertion violated *\(.*\) (at depth.*/\1/p' log)
+	states=$(sed -n 's/^ *\([0-9.e+]*\) states, stored.*/\1/p' log)
+	if [ -n "$broken" ]; then
+		got=breaks
+	elif grep -q 'errors: 0$' log && ! grep -qE 'not completed|too small|MEMLIM|out of memory|Interrupted' log; then
+		got=holds
+	else
+		got=incomplete
+	fi
+	printf '%-10s %-28s %s %s\n' "$model" "$*" "$got" "${broken:-in $states states}"
+	if [ "$got" != "$wanted" ]; then
+		cat log >&2
+		echo "FAILED: wanted \"$wanted\"" >&2
+		failed=1
+	fi
+	rm -f pan pan.*
+}
+
+check holds owner.pml
+check holds owner.pml -DSHARDS=3 -DATTEMPTS=3
+check holds rows.pml
+
+# The switches are read from the models, so that none can be forgotten here.
+for model in owner.pml rows.pml; do
+	for switch in $(grep -owE 'NO_[A-Z_]+' "$model" | grep -vx NO_ | sort -u) WITNESS; do
+		check breaks "$model" "-D$switch"
+	done
+done
+
+if [ "${1:-}" = full ]; then
+	optimize=-O2
+	check holds owner.pml -DATTEMPTS=5 -DWRITES=2
+	check holds owner.pml -DSHARDS=3
+	check holds rows.pml -DWRITES=3 -DATTEMPTS=3
+fi
+exit "$failed"
