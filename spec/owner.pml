@@ -165,15 +165,15 @@ start:
   raise(S);
   if
 #ifndef NO_ROLL_FORWARD
-  :: IS(S, MOVED) -> goto forward
+  :: IS(S, MOVED) -> raise(T); goto forward
 #endif
   :: else
   fi;
+  if :: goto cancel :: skip fi;   /* the goal */
 #ifndef NO_SOURCE_FIRST
   raise(T);
 #endif
   if GIVE_UP
-  :: goto cancel
   :: d_step { FREE(S) && HOLDS(S) && state[S] == ACTIVE && guard_move[S] < m -> state[S] = MIGRATING; guard_move[S] = m }
   :: IS(S, MIGRATING)
   fi;
@@ -185,7 +185,6 @@ start:
 
   /* Copy, stream and repair, until the full comparison matches. */
   do GIVE_UP
-  :: goto cancel
   :: d_step { MAY_WRITE && data[T] -> data[T] = 0 }
   :: d_step { MAY_WRITE && data[T] != data[S] -> data[T] = data[S] }
   :: atomic { data[T] == data[S] -> applied = data[S]; break }
@@ -193,7 +192,6 @@ start:
 
   /* The pause. The drain brings only what was written since the comparison. */
   if GIVE_UP
-  :: goto cancel
   :: d_step { DRAINED(S) && MAY_FENCE -> fence[S] = me }
   fi;
   if GIVE_UP
@@ -223,8 +221,15 @@ forward:
 
 cancel:
   if GIVE_UP
-  :: d_step { HOLDS(S) -> state[S] = (IS(S, MIGRATING) -> ACTIVE : state[S]) }
+#ifdef NO_ROLL_FORWARD
+  :: IS(S, MOVED)
+#endif
+  :: atomic { !OWNS(S) || guard_move[S] != m -> ended = ended || current == m; goto out }   /* it never began */
+  :: d_step { HOLDS(S) && OWNS(S) && guard_move[S] == m -> state[S] = ACTIVE }
   fi;
+#ifndef NO_SOURCE_FIRST
+  raise(T);
+#endif
   if GIVE_UP
   :: d_step { HOLDS(T) -> state[T] = (IS(T, IMPORTING) -> MOVED : state[T]); ended = ended || current == m }
   fi;

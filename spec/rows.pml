@@ -19,7 +19,7 @@ byte slot;              /* its confirmed position */
 
 /* The target. */
 byte row, checkpoint;
-bit has_checkpoint, copied, by_diff, owed;
+bit has_checkpoint, planned, copied, by_diff, owed;
 
 /* The driver's memory. */
 mtype = { IDLE, DECODED, MARKED, BEGUN, READ, DONE,
@@ -126,14 +126,15 @@ proctype driver() {
        from = (slot > checkpoint -> slot : checkpoint); phase = RUN }
   :: d_step { phase == CONNECT && !RESUMABLE ->
        NOTE(afresh, has_checkpoint); has_checkpoint = 0; has_slot = 1; slot = wal; phase = SLOT_MADE }
-  :: d_step { phase == SLOT_MADE && (NO_SNAPSHOT_WAIT || seen >= slot) ->
+  :: d_step { phase == SLOT_MADE ->
 #ifndef NO_SECOND_COPY
        copied = 0;
 #endif
-       has_checkpoint = 1; checkpoint = slot; from = slot; owed = 0; by_diff = row != 0; phase = RUN }
+       has_checkpoint = 1; checkpoint = slot; from = slot; owed = 0; planned = 0; phase = RUN }
 
-  /* The copy. Where the target has rows, it only compares. */
-  :: d_step { phase == RUN && !copied && chunk == IDLE -> chunk_row = SOURCE; chunk = READ }
+  /* The copy is planned once earlier commits are visible. Where the target has rows, it only compares. */
+  :: d_step { phase == RUN && !copied && !planned && (NO_SNAPSHOT_WAIT || seen == wal) -> planned = 1; by_diff = row != 0 }
+  :: d_step { phase == RUN && !copied && planned && chunk == IDLE -> chunk_row = SOURCE; chunk = READ }
   :: atomic { chunk == READ ->
        if :: by_diff -> owed = owed || row != chunk_row
           :: else -> write(chunk_row)

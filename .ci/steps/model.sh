@@ -1,2 +1,2 @@
-# The protocol holds in its models, and breaks in each of their mutations.
+need_apt spin spin
 make model
