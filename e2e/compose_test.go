@@ -1,0 +1,77 @@
+//go:build compose
+
+package e2e
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/bucketshift/bucketshift/internal/localpg"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+)
+
+type composeService struct {
+	Command     []string
+	Environment map[string]string
+	Healthcheck struct{ Test []string }
+	DependsOn   map[string]struct{ Condition string } `json:"depends_on"`
+}
+
+// Local servers stand in for the containers, with the file's settings, password, health check and command.
+func TestComposeFileRunsTheDemo(t *testing.T) {
+	compose := []string{"docker", "compose"}
+	if _, err := exec.LookPath("docker-compose"); err == nil {
+		compose = []string{"docker-compose"}
+	}
+	validate := exec.CommandContext(t.Context(), compose[0], append(compose[1:], "--file", "../docker-compose.yml", "config", "--format", "json")...)
+	validate.Stderr = t.Output()
+	out, err := validate.Output()
+	must(t, err)
+	var file struct{ Services map[string]composeService }
+	must(t, json.Unmarshal(out, &file))
+
+	demo := file.Services["demo"]
+	command := strings.Join(demo.Command, "\n")
+	for name, dependency := range demo.DependsOn {
+		if dependency.Condition != "service_healthy" {
+			t.Errorf("the demo does not wait for %s to be healthy", name)
+		}
+		command = strings.ReplaceAll(command, "@"+name+":5432/", "@"+standIn(t, file.Services[name]).Addr()+"/")
+	}
+	if strings.Count(command, "@") != strings.Count(command, "@127.0.0.1:") {
+		t.Fatalf("the demo uses a server that it does not depend on:\n%s", command)
+	}
+	var env []string
+	for name, value := range demo.Environment {
+		env = append(env, name+"="+value)
+	}
+	wantCleanDemo(t, pgtest.Start(t, strings.Split(command, "\n"), pgtest.Flags("--json"), pgtest.Env(env...)).Wait())
+}
+
+func standIn(t *testing.T, service composeService) *localpg.Server {
+	t.Helper()
+	// The image's defaults, where ours are more generous.
+	settings := localpg.Settings{"wal_level": "replica", "max_connections": "100", "max_wal_senders": "10", "max_replication_slots": "10"}
+	for _, arg := range service.Command {
+		if name, value, ok := strings.Cut(arg, "="); ok {
+			settings[name] = value
+		}
+	}
+	db := pgtest.NewDB(t, settings)
+	if name := service.Environment["POSTGRES_DB"]; name != db.Value("SELECT current_database()") {
+		t.Fatalf("the stand-in has no database %s", name)
+	}
+	db.Exec("ALTER ROLE postgres PASSWORD $1", service.Environment["POSTGRES_PASSWORD"])
+	must(t, os.WriteFile(db.Server.Dir+"/pg_hba.conf", []byte("host all all all scram-sha-256\n"), 0o600))
+	db.Restart()
+
+	check := service.Healthcheck.Test
+	healthy := exec.CommandContext(t.Context(), db.Server.Program(check[1]), check[2:]...)
+	healthy.Env = append(localpg.Environ(), "PGPORT="+strconv.Itoa(db.Server.Port))
+	must(t, healthy.Run())
+	return db.Server
+}
