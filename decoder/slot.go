@@ -87,7 +87,8 @@ type SlotState struct {
 	Exists    bool
 	Usable    bool
 	Confirmed pg.LSN
-	Retained  int64 // bytes of WAL
+	Retained  int64  // bytes of WAL
+	Flushed   pg.LSN // the source's own position, which is as far as the slot can send
 }
 
 // State reads the slot.
@@ -95,9 +96,9 @@ func (s Slot) State(ctx context.Context, q pg.Querier) (SlotState, error) {
 	state := SlotState{Exists: true}
 	err := q.QueryRow(ctx, `
 		SELECT coalesce(wal_status <> 'lost' AND plugin = 'pgoutput' AND confirmed_flush_lsn IS NOT NULL, false),
-		       coalesce(confirmed_flush_lsn, '0/0'), coalesce(pg_current_wal_insert_lsn() - restart_lsn, 0)::bigint
+		       coalesce(confirmed_flush_lsn, '0/0'), coalesce(pg_current_wal_insert_lsn() - restart_lsn, 0)::bigint, pg_current_wal_flush_lsn()
 		  FROM pg_replication_slots WHERE slot_name = $1 AND database = current_database()`, string(s)).
-		Scan(&state.Usable, &state.Confirmed, &state.Retained)
+		Scan(&state.Usable, &state.Confirmed, &state.Retained, &state.Flushed)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return SlotState{}, nil
 	}

@@ -51,6 +51,7 @@ type Options struct {
 type Progress struct {
 	RowsTotal        int64   `json:"rows_total"`
 	RowsCopied       int64   `json:"rows_copied"`
+	RowsCovered      int64   `json:"rows_covered"` // of RowsTotal, whether they were copied or found to be there
 	BytesCopied      int64   `json:"bytes_copied"`
 	RowsVerified     int64   `json:"rows_verified"`
 	LagBytes         int64   `json:"lag_bytes"`

@@ -38,7 +38,7 @@ func scanMove(row pgx.CollectableRow) (m Move, err error) {
 		m.WaitingFor = nil
 	}
 	if !m.Live {
-		m.LagBytes, m.LagSeconds, m.RetainedWALBytes, m.DirtyKeys, m.WaitingFor, m.Driver = 0, 0, 0, 0, nil, nil
+		m.LagBytes, m.LagSeconds, m.RetainedWALBytes, m.DirtyKeys = 0, 0, 0, 0
 	}
 	return m, err
 }

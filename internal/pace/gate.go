@@ -49,6 +49,13 @@ func (g *Gate) Set(limits Limits) {
 	g.limits = limits
 }
 
+// Limits returns the limits.
+func (g *Gate) Limits() Limits {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.limits
+}
+
 // Strain says why a server needs a rest, or with "" that it does not.
 func (g *Gate) Strain(server, reason string) {
 	g.mu.Lock()

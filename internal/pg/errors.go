@@ -36,15 +36,15 @@ func Clash(err error) bool { return Code(err) == "23505" || Code(err) == "23P01"
 
 // Passing reports whether trying again, on new connections, may succeed.
 func Passing(err error) bool {
+	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	switch code := Code(err); {
-	case code == LockNotAvailable, code == ObjectInUse, code == "25P03", code == "53300":
+	case connecting, code == LockNotAvailable, code == ObjectInUse, code == "25P03", code == "53300":
 		return true
 	case code != "":
 		return code[:2] == "08" || code[:2] == "40" || code[:2] == "57"
 	}
-	_, connecting := errors.AsType[*pgconn.ConnectError](err)
 	_, network := errors.AsType[net.Error](err)
-	return connecting || network || pgconn.SafeToRetry(err) || errors.Is(err, pgconn.ErrConnClosed) ||
+	return network || pgconn.SafeToRetry(err) || errors.Is(err, pgconn.ErrConnClosed) ||
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded)
 }
 

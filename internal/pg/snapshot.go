@@ -45,8 +45,8 @@ func AwaitVisible(ctx context.Context, q Querier, xids []uint32, stalled func())
 	return nil
 }
 
-// AwaitRunning waits until every transaction that has written so far has ended.
-func AwaitRunning(ctx context.Context, q Querier) error {
+// AwaitRunning waits until every transaction that has written so far has ended. waiting names those that take long.
+func AwaitRunning(ctx context.Context, q Querier, waiting func(pids string)) error {
 	var xid string
 	if err := q.QueryRow(ctx, `SELECT pg_current_xact_id()::text`).Scan(&xid); err != nil {
 		return err
@@ -56,6 +56,16 @@ func AwaitRunning(ctx context.Context, q Querier) error {
 		err := q.QueryRow(ctx, `SELECT pg_snapshot_xmin(pg_current_snapshot()) > $1::text::xid8`, xid).Scan(&passed)
 		if err != nil || passed {
 			return err
+		}
+		if pause > 50*time.Millisecond {
+			var pids string
+			err := q.QueryRow(ctx, `
+				SELECT coalesce(string_agg('pid ' || pid, ', '), 'a prepared transaction') FROM pg_stat_activity
+				 WHERE age(backend_xid) > age($1::text::xid8::xid)`, xid).Scan(&pids)
+			if err != nil {
+				return err
+			}
+			waiting(pids)
 		}
 		if err := Sleep(ctx, pause); err != nil {
 			return err

@@ -1,0 +1,152 @@
+// Package mover drives moves. It is the only package that knows all the stages.
+//
+// The catalog holds a move's goal. A command sets the goal and then attends the move: it drives if it can take the
+// lease, and otherwise watches. A driver works in attempts, each with new connections and a new generation:
+//
+//	queued       guards MIGRATING and IMPORTING, publication, slot; the stream starts
+//	copying      chunks are copied while changed keys are parked
+//	catching_up  parked keys are read again, and batches go straight to the tables
+//	verifying    the full comparison; from here every changed key is dirty
+//	ready        dirty keys are compared again and again, until the goal is the cutover
+//	moved        after the only commit point: take over, route, seal the old copy, drop the slot
+//
+// The guards, the slot, the checkpoint, the chunks' receipts and the owed keys survive a crash. The phase in the
+// catalog is only a report, and the proof is never kept. So every attempt starts from the top, skips what the shards
+// show to be done, and compares in full again. When the stream cannot be trusted (a lost slot, DDL, TRUNCATE) the move
+// starts afresh: a new slot, and a copy of only those rows that differ.
+//
+// Three races, and what decides them:
+//
+//   - The reply to the COMMIT is lost. The next attempt raises its claim on the source, which waits for
+//     the fence's transaction to end, and then reads the guard.
+//   - A cancel meets a cutover. Only the driver acts on either, so whichever it finds on the source's guard stands.
+//   - A hung driver wakes up. Its lease has gone with its catalog session, and its claim is outranked on both shards.
+package mover
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+const (
+	pollInterval = 100 * time.Millisecond
+	// MaxOutage is how long a command rides out a server that does not answer.
+	MaxOutage = 5 * time.Minute
+)
+
+// Mover moves the buckets of one cluster. It is safe for concurrent use.
+type Mover struct {
+	*cluster.Cluster
+	Log zerolog.Logger
+
+	checked sync.Map // of the ids of moves that this process has just checked
+}
+
+// New returns a mover.
+func New(c *cluster.Cluster, log zerolog.Logger) *Mover { return &Mover{Cluster: c, Log: log} }
+
+// Attendance says how to attend a move. Both fields may be nil.
+type Attendance struct {
+	Until   func(catalog.Move) bool // ends the attendance before the move ends
+	Observe func(catalog.Move)
+}
+
+func (a Attendance) over(m catalog.Move) bool {
+	return !m.Live || m.Stopped || a.Until != nil && a.Until(m)
+}
+
+// Answered is an Until for those who asked for the cutover: it was refused, and the move is held again.
+func Answered(m catalog.Move) bool { return m.Failure != nil && m.Goal == catalog.Hold }
+
+// Attend drives a move whenever nobody else does, until it ends, stops or meets a.Until. It returns the move as last seen.
+func (m *Mover) Attend(ctx context.Context, move catalog.Move, a Attendance) (catalog.Move, error) {
+	var group sync.WaitGroup
+	driving, stop := context.WithCancel(ctx)
+	defer group.Wait()
+	defer stop()
+	ended, isDriving, answered := make(chan error, 1), false, time.Now()
+	for {
+		if a.Observe != nil {
+			a.Observe(move)
+		}
+		if a.over(move) {
+			stop()
+			group.Wait()
+			if isDriving {
+				move.Driver, move.WaitingFor = nil, nil
+			}
+			return move, nil
+		}
+		if !isDriving && move.Driver == nil {
+			isDriving = true
+			id := move.ID
+			group.Go(func() { ended <- m.drive(driving, id, a) })
+		}
+		select {
+		case <-ctx.Done():
+			return move, ctx.Err()
+		case <-time.After(pollInterval):
+		case err := <-ended:
+			if isDriving = false; errors.Is(err, errOutage) {
+				return move, outage(move, err)
+			} else if err != nil {
+				if !errors.Is(err, catalog.ErrLeased) && ctx.Err() == nil {
+					m.Log.Warn().Err(err).Int64("move", move.ID).Msg("no longer driving")
+				}
+				_ = pg.Sleep(ctx, 2*pollInterval) // the next round sees an ended context
+			}
+		}
+		reading, cancel := context.WithTimeout(ctx, 5*time.Second)
+		latest, err := m.Catalog.Move(reading, move.ID)
+		cancel()
+		switch {
+		case err == nil:
+			move, answered = latest, time.Now()
+		case time.Since(answered) > MaxOutage || !pg.Passing(err) && ctx.Err() == nil:
+			return move, outage(move, pg.Unreachable(m.Catalog.Server.Name, err))
+		default:
+			move.WaitingFor = new("the catalog, which does not answer")
+		}
+	}
+}
+
+func outage(move catalog.Move, err error) error {
+	status := refusal.Failed
+	if move.CutOver() {
+		status = refusal.Unfinished
+	}
+	return refusal.New(status, "bucket %s: %s", refusal.Arg(move.Bucket), refusal.From(err).Problem).
+		Then("when the server answers, run the same command again")
+}
+
+// CutoverOutcome says why an attended move is not cut over and finished, or returns nil if it is.
+func CutoverOutcome(m catalog.Move) error {
+	switch {
+	case m.CutOver() && !m.Live:
+		return nil
+	case m.Failure != nil:
+		return m.Failure
+	}
+	return refusal.New(refusal.Refused, "the move of bucket %s was cancelled; %s still owns it", refusal.Arg(m.Bucket), m.Source)
+}
+
+// CancelOutcome says why an attended move is not cancelled, or returns nil if it is.
+func CancelOutcome(m catalog.Move) error {
+	switch {
+	case m.CutOver():
+		return refusal.New(refusal.Refused, "PAST_CUTOVER: bucket %s has moved to %s", refusal.Arg(m.Bucket), m.Target).
+			Then("to go back, run: bucketshift rollback %s", refusal.Arg(m.Bucket))
+	case m.Stopped && m.Failure != nil:
+		return m.Failure
+	}
+	return nil
+}
