@@ -58,6 +58,8 @@ func New(cfg Config) *Applier {
 	if a.Touched == nil {
 		a.Touched = func(*schema.Table, []change.Key, bool) {}
 	}
+	// A COMMIT can still be on its way when a cancelled call gives up its turn, so the server keeps the order too.
+	a.Begin.BeginQuery += fmt.Sprintf("SELECT FROM bucketshift.checkpoint WHERE move_id = %d FOR UPDATE;", a.Move)
 	return a
 }
 

@@ -69,6 +69,9 @@ func (p *page) settle(ctx context.Context, after []byte) ([]byte, error) {
 			return nil, err
 		}
 	}
+	if err := pg.Flush(ctx, p.Source); err != nil {
+		return nil, err
+	}
 	if err := p.writeOff(ctx, after, id); err != nil || len(keys) < change.KeysPerPage {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -30,57 +31,71 @@ func SlotsOn(ctx context.Context, q pg.Querier, cluster string) (moves []int64, 
 	return moves, err
 }
 
-// Uninstall removes every trace from every database. It asks each for itself, so that it can resume without a catalog.
-func Uninstall(ctx context.Context, cfg *config.Config, force bool) error {
-	servers := cfg.Shards
+// OldCopy is rows that a move has left behind.
+type OldCopy struct {
+	Bucket string `json:"bucket"`
+	Shard  string `json:"shard"`
+}
+
+// Uninstall removes every trace from every database, and returns the old copies that it has left in place.
+// It asks each database for itself, so that it can resume without a catalog.
+func Uninstall(ctx context.Context, cfg *config.Config) ([]OldCopy, error) {
+	servers := slices.Clone(cfg.Shards)
 	if cfg.Catalog != nil {
-		servers = append(servers[:len(servers):len(servers)], *cfg.Catalog)
+		servers = append(servers, *cfg.Catalog)
 	}
-	pools := make([]*pgxpool.Pool, len(servers))
+	left := []OldCopy{}
+	var pools []*pgxpool.Pool
+	defer func() { pg.ClosePools(pools...) }()
 	for i, server := range servers {
 		db, err := pg.Pool(server, pg.Use{}, 1)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		defer pg.ClosePools(db)
-		if id, err := readIdentity(ctx, db, server.Name); err != nil {
-			return err
-		} else if id != nil {
-			if err := checkRemovable(ctx, db, server.Name, force); err != nil {
-				return err
+		pools = append(pools, db)
+		id, err := readIdentity(ctx, db, server.Name)
+		if err != nil {
+			return nil, err
+		}
+		if id == nil {
+			continue
+		}
+		kept, err := checkRemovable(ctx, db, server.Name)
+		if err != nil {
+			return nil, err
+		}
+		for _, bucket := range kept {
+			if i < len(cfg.Shards) {
+				left = append(left, OldCopy{bucket, server.Name})
 			}
 		}
-		pools[i] = db
 	}
 	for i, db := range pools {
 		if err := remove(ctx, db, servers[i].Name); err != nil {
-			return err
+			return nil, err
 		}
 	}
-	return nil
+	return left, nil
 }
 
-func checkRemovable(ctx context.Context, db *pgxpool.Pool, name string, force bool) error {
-	var live, kept, dependent *string
-	err := db.QueryRow(ctx, `
+func checkRemovable(ctx context.Context, db *pgxpool.Pool, name string) (kept []string, err error) {
+	var live, dependent *string
+	err = db.QueryRow(ctx, `
 		SELECT (SELECT bucket FROM bucketshift.move WHERE live UNION SELECT bucket FROM bucketshift.guard WHERE state IN ('MIGRATING', 'IMPORTING') LIMIT 1),
-		       (SELECT bucket FROM bucketshift.old_copy LIMIT 1),
+		       ARRAY(SELECT bucket FROM bucketshift.old_copy ORDER BY 1),
 		       (SELECT pg_describe_object(d.classid, d.objid, d.objsubid) FROM pg_depend d JOIN pg_proc p ON p.oid = d.refobjid
 		         WHERE d.refclassid = 'pg_proc'::regclass AND p.pronamespace = 'bucketshift'::regnamespace AND d.classid <> 'pg_trigger'::regclass LIMIT 1)`).
 		Scan(&live, &kept, &dependent)
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case live != nil:
-		return refusal.New(refusal.Refused, "the move of bucket %s is live", refusal.Arg(*live)).
+		return nil, refusal.New(refusal.Refused, "the move of bucket %s is live", refusal.Arg(*live)).
 			Then("let it finish, or run: bucketshift cancel %s", refusal.Arg(*live))
 	case dependent != nil:
-		return refusal.New(refusal.Refused, "%s on %s calls a bucketshift function, and would be dropped with it", *dependent, name).Then("change or drop it first")
-	case kept != nil && !force:
-		return refusal.New(refusal.Refused, "%s keeps an old copy of bucket %s, and nothing would tell it from the real one afterwards", name, refusal.Arg(*kept)).
-			Then("run: bucketshift cleanup %s --now; or leave it there with: bucketshift uninstall --force", refusal.Arg(*kept))
+		return nil, refusal.New(refusal.Refused, "%s on %s calls a bucketshift function, and would be dropped with it", *dependent, name).Then("change or drop it first")
 	}
-	return nil
+	return kept, nil
 }
 
 func remove(ctx context.Context, db *pgxpool.Pool, name string) error {

@@ -79,6 +79,9 @@ func (c *Copier) copyChunk(ctx context.Context, k Chunk) (int64, error) {
 }
 
 func (c *Copier) receipt(ctx context.Context, tx pgx.Tx, k Chunk) error {
+	if err := pg.Flush(ctx, c.Source); err != nil {
+		return err
+	}
 	_, err := tx.Exec(ctx, `UPDATE bucketshift.chunk SET done = true, copied = $3, bytes = $4 WHERE move_id = $1 AND n = $2`,
 		c.Move, k.N, k.Copied, k.Bytes)
 	return err

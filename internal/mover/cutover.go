@@ -210,8 +210,8 @@ func (a *attempt) prove(ctx context.Context, move catalog.Move) (verify.Report, 
 
 func (a *attempt) commit(pause *fence.Pause, began time.Time) error {
 	a.setOwnerKnown(false)
-	if err := pause.Commit(); err != nil {
-		return fmt.Errorf("the outcome of the cutover's commit is unknown: %w", err)
+	if a.failures = 0; pause.Commit() != nil {
+		return fmt.Errorf("%w: the outcome of the cutover's commit is unknown", errAgain)
 	}
 	a.cutOver.Store(true)
 	hook.At(hook.Committed)

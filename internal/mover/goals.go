@@ -167,6 +167,7 @@ func refusePaused(move catalog.Move) error {
 }
 
 // AskCutover sets the goal of a bucket's move to the cutover. It returns a move that was cut over already as it is.
+// Here a patience counts from now, whatever the phase.
 func (m *Mover) AskCutover(ctx context.Context, bucket string, options catalog.Options) (catalog.Move, error) {
 	moves, err := m.history(ctx, bucket)
 	if err != nil {
@@ -179,6 +180,9 @@ func (m *Mover) AskCutover(ctx context.Context, bucket string, options catalog.O
 	case last.Paused && last.Live && !last.CutOver():
 		return *last, refusePaused(*last)
 	default:
+		if options.PatienceMS > 0 {
+			options.Deadline = new(last.Now.Add(time.Duration(options.PatienceMS) * time.Millisecond))
+		}
 		return m.Catalog.SetGoal(ctx, last.ID, catalog.Cutover, options, true)
 	}
 }

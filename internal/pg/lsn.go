@@ -30,3 +30,12 @@ func Inserted(ctx context.Context, q Querier) (LSN, error) {
 	err := q.QueryRow(ctx, `SELECT pg_current_wal_insert_lsn()`).Scan(&lsn)
 	return lsn, err
 }
+
+// Flush makes durable every commit that a snapshot has seen so far. With synchronous_commit off, a crash
+// can undo a commit that was read, and the stream would then never correct the copy of it.
+func Flush(ctx context.Context, q Querier) error {
+	_, err := q.Exec(ctx, `
+		SELECT set_config('synchronous_commit', 'local', true), pg_logical_emit_message(true, 'bucketshift.flush', '')
+		 WHERE pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn()`)
+	return err
+}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
@@ -151,6 +152,25 @@ func Move(ctx context.Context, cl *cluster.Cluster, r Request) (Report, error) {
 		}
 	}
 	return c.report()
+}
+
+// Bucket checks a move of a bucket, as the user spelled it, from wherever it is now.
+func Bucket(ctx context.Context, cl *cluster.Cluster, written, target string) (Report, error) {
+	if _, err := cl.Config.Shard(target); err != nil {
+		return Report{}, err
+	}
+	bucket, err := cl.Canon(ctx, written)
+	if err != nil {
+		return Report{}, err
+	}
+	owner, err := cl.Owner(ctx, bucket)
+	if err != nil {
+		return Report{}, err
+	}
+	if owner.Owner == target {
+		return Report{[]Finding{{Level: Info, Shard: target, Problem: "bucket " + refusal.Arg(bucket) + " is there already"}}}, nil
+	}
+	return Move(ctx, cl, Request{Bucket: bucket, Source: owner.Owner, Target: target, Started: owner.State == fence.Migrating && owner.Peer == target})
 }
 
 // Cluster checks every shard as a source and as a target.

@@ -1,0 +1,170 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/display"
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// app is what all verbs share. Results go to stdout, logs and progress to stderr.
+type app struct {
+	configPath string
+	json       bool
+	progress   *display.Progress
+
+	started bool // the arguments were accepted
+	printed bool // stdout has its one JSON value
+}
+
+func newApp() *app { return &app{progress: display.NewProgress(os.Stderr)} }
+
+func (a *app) log() zerolog.Logger {
+	if a.json {
+		return zerolog.New(a.progress).Level(zerolog.InfoLevel).With().Timestamp().Logger()
+	}
+	console := zerolog.ConsoleWriter{
+		Out: a.progress, NoColor: !display.IsTerminal(os.Stderr) || os.Getenv("NO_COLOR") != "", TimeFormat: time.TimeOnly,
+		FormatMessage: func(message any) string { return refusal.PrintableLines(fmt.Sprint(message)) },
+	}
+	return zerolog.New(console).Level(zerolog.InfoLevel).With().Timestamp().Logger()
+}
+
+// print writes a result: value under --json, and otherwise whatever plain writes.
+func (a *app) print(value any, plain func()) error {
+	a.progress.Close()
+	if a.printed = true; !a.json {
+		plain()
+		return nil
+	}
+	out := json.NewEncoder(os.Stdout)
+	out.SetIndent("", "  ")
+	return out.Encode(value)
+}
+
+func (a *app) printMove(move catalog.Move) error {
+	return a.print(move, func() { fmt.Println(display.Outcome(move)) })
+}
+
+type runner = func(cmd *cobra.Command, args []string) error
+
+// withMover opens the cluster for a verb.
+func (a *app) withMover(work func(ctx context.Context, m *mover.Mover, args []string) error) runner {
+	return func(cmd *cobra.Command, args []string) error {
+		cfg, err := config.Load(a.configPath)
+		if err != nil {
+			return err
+		}
+		c, err := cluster.Open(cmd.Context(), cfg)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		return work(cmd.Context(), mover.New(c, a.log()), args)
+	}
+}
+
+// withBucket is withMover for a verb whose first argument is a bucket.
+func (a *app) withBucket(work func(ctx context.Context, m *mover.Mover, bucket string) error) runner {
+	return a.withMover(func(ctx context.Context, m *mover.Mover, args []string) error {
+		bucket, err := m.Canon(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		return work(ctx, m, bucket)
+	})
+}
+
+// attend sees a move to its goal. outcome judges the move as it is then.
+func (a *app) attend(ctx context.Context, m *mover.Mover, move catalog.Move, until func(catalog.Move) bool, outcome func(catalog.Move) error) error {
+	move, err := m.Attend(ctx, move, mover.Attendance{Until: until, Observe: a.progress.Move})
+	if ctx.Err() != nil {
+		return interrupted(move)
+	}
+	if err != nil {
+		return err
+	}
+	if err = outcome(move); err == nil {
+		return a.printMove(move)
+	}
+	if a.json {
+		if move.Error == nil {
+			move.Error = new(err.Error())
+		}
+		_ = a.printMove(move) // the refusal is what matters
+	}
+	if move.Live && !move.Stopped && move.Driver == nil {
+		log := a.log()
+		log.Warn().Msgf("the move is held and nobody drives it, so its slot retains WAL on %s until you run it again or cancel it", move.Source)
+	}
+	return err
+}
+
+func interrupted(move catalog.Move) error {
+	bucket := refusal.Arg(move.Bucket)
+	r := refusal.New(refusal.Interrupted, "interrupted; unless another process drives the move, its slot retains WAL on %s", move.Source)
+	switch {
+	case move.Goal == catalog.Cancel:
+		return r.Then("to finish, run: bucketshift cancel %s", bucket)
+	case move.CutOver():
+		return r.Then("to finish, run: bucketshift move %s --to %s", bucket, move.Target)
+	}
+	hold := map[catalog.Goal]string{catalog.Hold: " --hold"}[move.Goal]
+	return r.Then("to resume, run: bucketshift move %[1]s --to %[2]s%[3]s\n  to abandon it, run: bucketshift cancel %[1]s", bucket, move.Target, hold)
+}
+
+// arguments demands exactly these, by name.
+func arguments(names ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		switch {
+		case len(args) < len(names):
+			return fmt.Errorf("%s needs %s", cmd.Name(), strings.Join(names[len(args):], " and "))
+		case len(args) > len(names):
+			return fmt.Errorf("%s does not take the argument %q", cmd.Name(), args[len(names)])
+		}
+		return nil
+	}
+}
+
+func (a *app) completeShard(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	cfg, err := config.Load(a.configPath)
+	if err != nil {
+		return nil, cobra.ShellCompDirectiveNoFileComp
+	}
+	return cfg.ShardNames(), cobra.ShellCompDirectiveNoFileComp
+}
+
+func (a *app) completeBucket(cmd *cobra.Command, args []string, typed string) (buckets []cobra.Completion, _ cobra.ShellCompDirective) {
+	ctx, cancel := context.WithTimeout(cmd.Context(), 2*time.Second)
+	defer cancel()
+	cmd.SetContext(ctx)
+	// A shell has no use for an error: it gets no suggestions.
+	_ = a.withMover(func(ctx context.Context, m *mover.Mover, _ []string) error {
+		routes, err := m.Catalog.Routes(ctx, nil)
+		for _, r := range routes {
+			if len(args) == 0 && strings.HasPrefix(r.Bucket, typed) && refusal.Printable(r.Bucket) == r.Bucket {
+				buckets = append(buckets, cobra.CompletionWithDesc(r.Bucket, "on "+r.Shard))
+			}
+		}
+		return err
+	})(cmd, args)
+	return buckets, cobra.ShellCompDirectiveNoFileComp
+}
+
+// bucketCommand is a verb that takes one bucket.
+func (a *app) bucketCommand(cmd cobra.Command, work func(ctx context.Context, m *mover.Mover, bucket string) error) *cobra.Command {
+	cmd.Args, cmd.ValidArgsFunction, cmd.RunE = arguments("BUCKET"), a.completeBucket, a.withBucket(work)
+	return &cmd
+}

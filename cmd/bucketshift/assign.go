@@ -1,0 +1,41 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func assignCommand(app *app) *cobra.Command {
+	return &cobra.Command{
+		Use:     "assign BUCKET SHARD",
+		Short:   "Register a new, empty bucket",
+		Example: "  bucketshift assign 43 s1",
+		Args:    arguments("BUCKET", "SHARD"),
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+			if len(args) != 1 {
+				return nil, cobra.ShellCompDirectiveNoFileComp
+			}
+			return app.completeShard(cmd, args, typed)
+		},
+		RunE: app.withMover(func(ctx context.Context, m *mover.Mover, args []string) error {
+			bucket, err := m.Canon(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if err := m.Assign(ctx, map[string]string{bucket: args[1]}); err != nil {
+				return err
+			}
+			owner, err := m.Owner(ctx, bucket)
+			if err != nil {
+				return err
+			}
+			return app.print(cluster.RouteOf(owner), func() { fmt.Printf("bucket %s is on %s\n", refusal.Arg(bucket), owner.Owner) })
+		}),
+	}
+}

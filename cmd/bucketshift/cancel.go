@@ -1,0 +1,25 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+)
+
+func cancelCommand(app *app) *cobra.Command {
+	return app.bucketCommand(cobra.Command{
+		Use:   "cancel BUCKET",
+		Short: "Abandon a move before its cutover",
+		Long: `Drop the move's slot and delete what it has copied. The source stays the owner, and loses nothing.
+After the cutover it answers PAST_CUTOVER, and only rollback goes back.`,
+		Example: "  bucketshift cancel 42",
+	}, func(ctx context.Context, m *mover.Mover, bucket string) error {
+		move, err := m.AskCancel(ctx, bucket)
+		if err != nil {
+			return err
+		}
+		return app.attend(ctx, m, move, nil, mover.CancelOutcome)
+	})
+}

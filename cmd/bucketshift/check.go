@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/preflight"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func checkCommand(app *app) *cobra.Command {
+	var target string
+	cmd := &cobra.Command{
+		Use:   "check [BUCKET --to SHARD]",
+		Short: "List every reason why a move would fail or hurt",
+		Long: `List every reason why a move would fail or hurt, each with its remedy. Without a bucket, check each
+shard as a source and as a target. It changes nothing, and exits 3 if it finds an error.`,
+		Example:           "  bucketshift check 42 --to s1",
+		ValidArgsFunction: app.completeBucket,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 1 || (len(args) == 1) != (target != "") {
+				return errors.New("check takes one BUCKET together with --to, or neither")
+			}
+			return nil
+		},
+		RunE: app.withMover(func(ctx context.Context, m *mover.Mover, args []string) (err error) {
+			var report preflight.Report
+			if len(args) == 0 {
+				report, err = preflight.Cluster(ctx, m.Cluster)
+			} else {
+				report, err = preflight.Bucket(ctx, m.Cluster, args[0], target)
+			}
+			if err != nil {
+				return err
+			}
+			counts := map[preflight.Level]int{}
+			for _, f := range report.Findings {
+				counts[f.Level]++
+			}
+			summary := fmt.Sprintf("errors: %d, warnings: %d", counts[preflight.Error], counts[preflight.Warning])
+			err = app.print(report, func() {
+				for _, f := range report.Findings {
+					fmt.Println(refusal.PrintableLines(fmt.Sprintf("%s: %s: %s", f.Level, f.Shard, f.Problem)))
+					if f.Remedy != "" {
+						fmt.Println("    " + strings.ReplaceAll(refusal.PrintableLines(f.Remedy), "\n", "\n    "))
+					}
+				}
+				fmt.Println(summary)
+			})
+			if counts[preflight.Error] > 0 {
+				return refusal.New(refusal.Refused, "a move would be refused")
+			}
+			return err
+		}),
+	}
+	cmd.Flags().StringVar(&target, "to", "", "the `SHARD` that the bucket would move to")
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("to", app.completeShard))
+	return cmd
+}

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+)
+
+func cutoverCommand(app *app) *cobra.Command {
+	var flags moveFlags
+	cmd := app.bucketCommand(cobra.Command{
+		Use:   "cutover BUCKET",
+		Short: "Cut a held move over",
+		Long: `Make the target of a held move the owner. Differing keys and unguarded writes refuse it at once;
+a long transaction makes it try again until --timeout. The move is then held again. Done already, it exits 0.`,
+		Example: "  bucketshift cutover 42 --timeout 30s",
+	}, func(ctx context.Context, m *mover.Mover, bucket string) error {
+		options, err := flags.options()
+		if err != nil {
+			return err
+		}
+		move, err := m.AskCutover(ctx, bucket, options)
+		if err != nil {
+			return err
+		}
+		if err := app.attend(ctx, m, move, mover.Answered, mover.CutoverOutcome); err != nil || move.Driver != nil || !move.Live {
+			return err
+		}
+		return app.standBy(ctx, m, bucket) // nobody else was driving, so nobody else would
+	})
+	flags.addCutover(cmd, "give up after this long; unless it is given, it counts from when the move is ready")
+	return cmd
+}

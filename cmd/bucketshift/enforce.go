@@ -1,0 +1,31 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+)
+
+func enforceCommand(app *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "enforce on|off",
+		Short: "Add or remove triggers, so that no write can skip the guard",
+		Long: `Put a trigger on every moving table of every shard, which passes each written row through the guard.
+Each table's lock is awaited for 100 ms at a time. It can be turned on during a move.`,
+		Example:   "  bucketshift enforce on",
+		ValidArgs: []cobra.Completion{"on", "off"},
+		Args:      cobra.MatchAll(arguments("on or off"), cobra.OnlyValidArgs),
+		RunE: app.withMover(func(ctx context.Context, m *mover.Mover, args []string) error {
+			on := args[0] == "on"
+			if err := m.SetEnforced(ctx, on); err != nil {
+				return err
+			}
+			return app.print(struct {
+				Enforced bool `json:"enforced"`
+			}{on}, func() { fmt.Println("enforce is", args[0]) })
+		}),
+	}
+}

@@ -1,0 +1,38 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func freezeCommand(app *app) *cobra.Command {
+	return app.frozenCommand(true, cobra.Command{
+		Use:     "freeze BUCKET",
+		Short:   "Refuse a bucket's writes until told otherwise",
+		Long:    "Let the bucket's writers in flight finish, and refuse all later ones with FROZEN. Reads go on. A frozen bucket can move, and stays frozen.",
+		Example: "  bucketshift freeze 42",
+	})
+}
+
+func unfreezeCommand(app *app) *cobra.Command {
+	return app.frozenCommand(false, cobra.Command{Use: "unfreeze BUCKET", Short: "Accept a frozen bucket's writes again", Example: "  bucketshift unfreeze 42"})
+}
+
+func (a *app) frozenCommand(frozen bool, base cobra.Command) *cobra.Command {
+	var timeout time.Duration
+	cmd := a.bucketCommand(base, func(ctx context.Context, m *mover.Mover, bucket string) error {
+		route, err := m.SetFrozen(ctx, bucket, frozen, timeout)
+		if err != nil {
+			return err
+		}
+		return a.print(route, func() { fmt.Printf("bucket %s is %s on %s\n", refusal.Arg(bucket), route.State, route.Shard) })
+	})
+	cmd.Flags().DurationVar(&timeout, "timeout", mover.DefaultPatience, "give up if a long transaction stays in the bucket for this long")
+	return cmd
+}

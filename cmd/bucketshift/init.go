@@ -1,0 +1,50 @@
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/display"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func initCommand(app *app) *cobra.Command {
+	var options cluster.InitOptions
+	cmd := &cobra.Command{
+		Use:   "init",
+		Short: "Install or upgrade the bucketshift schema, and register the buckets",
+		Long: `Install or upgrade the bucketshift schema on every shard and in the catalog, and register each bucket
+on the shard that has its rows. Run it again after adding a shard or changing default_shard.`,
+		Example: "  bucketshift init\n  bucketshift init --copy-schema --interleave-sequences 16",
+		Args:    arguments(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if n := options.Interleave; cmd.Flags().Changed("interleave-sequences") && (n < 1 || n > 65536) {
+				return refusal.New(refusal.Usage, "--interleave-sequences is %d", n).Then("give the most shards that you will ever have, up to 65536")
+			}
+			cfg, err := config.Load(app.configPath)
+			if err != nil {
+				return err
+			}
+			c, err := cluster.Init(cmd.Context(), cfg, options)
+			if err != nil {
+				return err
+			}
+			defer c.Close()
+			status, err := c.Status(cmd.Context(), nil)
+			if err != nil {
+				return err
+			}
+			return app.print(status, func() {
+				fmt.Printf("%d buckets on %d shards\n", len(status.Routes), len(status.Shards))
+				display.Routes(os.Stdout, status.Shards, status.Routes)
+			})
+		},
+	}
+	cmd.Flags().BoolVar(&options.CopySchema, "copy-schema", false, "give each shard without tables the schema of the others, through pg_dump")
+	cmd.Flags().IntVar(&options.Interleave, "interleave-sequences", 0, "alter sequences so that up to `N` shards never issue the same id")
+	return cmd
+}

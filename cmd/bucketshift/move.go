@@ -1,0 +1,57 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func moveCommand(app *app) *cobra.Command {
+	var flags moveFlags
+	var target string
+	var hold, detach bool
+	cmd := app.bucketCommand(cobra.Command{
+		Use:   "move BUCKET --to SHARD",
+		Short: "Check, copy, catch up, verify and cut over",
+		Long: `Move a bucket to another shard while the application keeps writing. Its writers wait once, for
+a few milliseconds. Run again, the command resumes; if the bucket is there already, it exits 0.`,
+		Example: "  bucketshift move 42 --to s1\n  bucketshift move 42 --to s1 --hold --max-copy-rate 20MB",
+	}, func(ctx context.Context, m *mover.Mover, bucket string) error {
+		options, err := flags.options()
+		if err != nil {
+			return err
+		}
+		goal, until := catalog.Cutover, mover.Answered
+		if hold {
+			goal, until = catalog.Hold, nil
+		}
+		move, err := m.Queue(ctx, mover.Request{Bucket: bucket, Target: target, Goal: goal, Options: options, Detach: detach, Warn: warn(m)})
+		if err != nil {
+			return err
+		}
+		if detach {
+			if served, _ := m.Catalog.Served(ctx); !served && move.Live {
+				m.Log.Warn().Msgf("no serve is running, so bucket %s waits; run: bucketshift serve", refusal.Arg(bucket))
+			}
+			return app.printMove(move)
+		}
+		if err := app.attend(ctx, m, move, until, mover.CutoverOutcome); err != nil || !options.Reversible && !move.Live {
+			return err
+		}
+		return app.standBy(ctx, m, bucket)
+	})
+	cmd.Flags().StringVar(&target, "to", "", "the `SHARD` to move to")
+	cmd.Flags().BoolVar(&hold, "hold", false, "stay running, in sync, at ready, until the move is cut over or cancelled")
+	cmd.Flags().BoolVar(&detach, "detach", false, "only queue the move, for serve")
+	cmd.Flags().BoolVar(&flags.Reversible, "reversible", false, "keep the old copy in sync for keep_source, so that rollback is only a cutover")
+	cmd.Flags().BoolVar(&flags.Force, "force", false, "overwrite rows of the bucket on the target, even if they may hold a write that the owner lacks")
+	flags.addCutover(cmd, "give the cutover up this long after the move is ready")
+	flags.addPace(cmd)
+	cobra.CheckErr(cmd.MarkFlagRequired("to"))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("to", app.completeShard))
+	return cmd
+}

@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+)
+
+func pauseCommand(app *app) *cobra.Command {
+	return app.bucketCommand(cobra.Command{
+		Use:     "pause BUCKET",
+		Short:   "Stop a move's copy, verify and cutover",
+		Long:    "Stop a move's copy, verify and cutover until resume. Its stream goes on, so WAL does not pile up.",
+		Example: "  bucketshift pause 42",
+	}, app.setPaused(true))
+}
+
+func resumeCommand(app *app) *cobra.Command {
+	return app.bucketCommand(cobra.Command{Use: "resume BUCKET", Short: "Let a paused move go on", Example: "  bucketshift resume 42"}, app.setPaused(false))
+}
+
+func (a *app) setPaused(paused bool) func(context.Context, *mover.Mover, string) error {
+	return func(ctx context.Context, m *mover.Mover, bucket string) error {
+		move, err := m.SetPaused(ctx, bucket, paused)
+		if err != nil {
+			return err
+		}
+		if move.Driver == nil && move.Admitted {
+			m.Log.Warn().Msg("nobody drives this move; run its move command again, or bucketshift serve")
+		}
+		return a.printMove(move)
+	}
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/display"
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func statusCommand(app *app) *cobra.Command {
+	var idle, watch bool
+	cmd := &cobra.Command{
+		Use:               "status [BUCKET]",
+		Short:             "Show routes and moves",
+		Long:              "Show routes and moves, after correcting the catalog from the guards. With a bucket, also each move's history.",
+		Example:           "  bucketshift status\n  bucketshift status --idle && ./deploy",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: app.completeBucket,
+		RunE: app.withMover(func(ctx context.Context, m *mover.Mover, args []string) error {
+			var bucket *string
+			if len(args) > 0 {
+				canonical, err := m.Canon(ctx, args[0])
+				if err != nil {
+					return err
+				}
+				bucket = &canonical
+			}
+			status, err := reconciledStatus(ctx, m.Cluster, bucket)
+			if err != nil {
+				return err
+			}
+			if watch {
+				return app.watchStatus(ctx, m.Cluster, bucket, status, idle)
+			}
+			if err := app.print(status, func() { display.Status(os.Stdout, status) }); err != nil || !idle || status.Idle() {
+				return err
+			}
+			return refusal.New(refusal.Refused, "a move is live")
+		}),
+	}
+	cmd.Flags().BoolVar(&idle, "idle", false, "exit 3 while a move is live; with --watch, wait until none is")
+	cmd.Flags().BoolVar(&watch, "watch", false, "redraw every second")
+	return cmd
+}
+
+func reconciledStatus(ctx context.Context, c *cluster.Cluster, bucket *string) (cluster.Status, error) {
+	silent, err := c.Reconcile(ctx, bucket)
+	if err != nil {
+		return cluster.Status{}, err
+	}
+	status, err := c.Status(ctx, bucket)
+	if err == nil && bucket != nil && len(status.Routes) == 0 {
+		_, err = c.Owner(ctx, *bucket)
+	}
+	for _, shard := range slices.Sorted(maps.Keys(silent)) {
+		status.Warnings = append(status.Warnings, refusal.From(silent[shard]).Problem)
+	}
+	return status, err
+}
+
+func (a *app) watchStatus(ctx context.Context, c *cluster.Cluster, bucket *string, status cluster.Status, untilIdle bool) error {
+	for {
+		err := a.print(status, func() {
+			var screen bytes.Buffer // drawn in one write, so that it does not flicker
+			if display.IsTerminal(os.Stdout) {
+				screen.WriteString("\x1b[H\x1b[2J")
+			}
+			fmt.Fprintf(&screen, "%s\n\n", time.Now().Format(time.DateTime))
+			display.Status(&screen, status)
+			fmt.Println(&screen)
+		})
+		if err != nil || untilIdle && status.Idle() {
+			return err
+		}
+		if err := pg.Sleep(ctx, time.Second); err != nil {
+			return err
+		}
+		if latest, err := c.Status(ctx, bucket); err == nil {
+			status = latest
+		} else {
+			status.Warnings = []string{"this is out of date: " + refusal.From(err).Problem}
+		}
+	}
+}

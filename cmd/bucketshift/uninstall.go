@@ -1,0 +1,40 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func uninstallCommand(app *app) *cobra.Command {
+	return &cobra.Command{
+		Use:   "uninstall",
+		Short: "Remove every trace from every database",
+		Long: `Drop the slots, publications, triggers and the bucketshift schema. The application must have stopped
+calling the guard. It refuses while a move is live.`,
+		Example: "  bucketshift uninstall",
+		Args:    arguments(),
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			cfg, err := config.Load(app.configPath)
+			if err != nil {
+				return err
+			}
+			left, err := cluster.Uninstall(cmd.Context(), cfg)
+			if err != nil {
+				return err
+			}
+			return app.print(struct {
+				OldCopies []cluster.OldCopy `json:"old_copies"`
+			}{left}, func() {
+				for _, old := range left {
+					fmt.Printf("warning: the old copy of bucket %s stays on %s, and nothing marks it any more; delete its rows\n", refusal.Arg(old.Bucket), old.Shard)
+				}
+				fmt.Println("uninstalled")
+			})
+		},
+	}
+}

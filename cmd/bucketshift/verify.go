@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func verifyCommand(app *app) *cobra.Command {
+	var repair bool
+	cmd := app.bucketCommand(cobra.Command{
+		Use:   "verify BUCKET",
+		Short: "Compare both copies of a move in full",
+		Long: `Compare every row of both copies and list the keys that differ. They block the cutover until --repair
+copies them again. After the cutover it compares the old copy with the owner, whose newer writes differ too.`,
+		Example: "  bucketshift verify 42\n  bucketshift verify 42 --repair",
+	}, func(ctx context.Context, m *mover.Mover, bucket string) error {
+		move, report, err := m.Verify(ctx, bucket, repair, app.progress.Move)
+		if ctx.Err() != nil && move.Live {
+			return interrupted(move)
+		}
+		if err != nil {
+			return err
+		}
+		err = app.print(report, func() {
+			for _, d := range report.Differences {
+				fmt.Println(refusal.Printable(d.String()))
+			}
+			if report.Truncated {
+				fmt.Println("and maybe more")
+			}
+			if repair {
+				fmt.Printf("%s rows copied again; ", humanize.Comma(report.Repaired))
+			}
+			fmt.Printf("%s rows compared, %d keys differ\n", humanize.Comma(report.Rows), len(report.Differences))
+		})
+		if r := mover.Verdict(move, *report); r != nil {
+			return refusal.New(refusal.Differ, "the copies of bucket %s differ", refusal.Arg(bucket)).Then("%s", r.Remedy)
+		}
+		return err
+	})
+	cmd.Flags().BoolVar(&repair, "repair", false, "first copy the rows that differ again")
+	return cmd
+}

@@ -1,0 +1,21 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/bucketshift/bucketshift/internal/enforce"
+)
+
+// SetEnforced adds or removes the guard triggers on every shard.
+func (c *Cluster) SetEnforced(ctx context.Context, on bool) error {
+	return c.All(ctx, func(ctx context.Context, shard *Shard) error {
+		if !on {
+			return enforce.Off(ctx, shard.DB)
+		}
+		layout, err := c.Layout(ctx, shard)
+		if err != nil {
+			return err
+		}
+		return enforce.On(ctx, shard.DB, layout)
+	})
+}

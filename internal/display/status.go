@@ -1,0 +1,147 @@
+package display
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Beyond these a listing is summed up; --json has all of it.
+const (
+	maxRoutes     = 40
+	maxEndedMoves = 10
+)
+
+// Table writes rows in columns, with the users' text made harmless.
+func Table(out io.Writer, rows [][]string) {
+	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			cells[i] = refusal.Printable(cell)
+		}
+		fmt.Fprintln(w, strings.TrimRight(strings.Join(cells, "\t"), "\t"))
+	}
+	_ = w.Flush() // a closed output is the reader's choice
+}
+
+// Routes lists routes, or with many of them counts each shard's.
+func Routes(out io.Writer, shards []string, routes []catalog.Route) {
+	rows := [][]string{{"BUCKET", "SHARD", "EPOCH", "STATE"}}
+	counts := map[string]int64{}
+	for _, r := range routes {
+		state := r.State
+		if r.Target != nil {
+			state += " to " + *r.Target
+		}
+		if counts[r.Shard]++; len(routes) <= maxRoutes || state != "ACTIVE" {
+			rows = append(rows, []string{r.Bucket, r.Shard, fmt.Sprint(r.Epoch), state})
+		}
+	}
+	if len(routes) > maxRoutes || len(routes) == 0 {
+		totals := [][]string{{"SHARD", "BUCKETS"}}
+		for _, shard := range shards {
+			totals = append(totals, []string{shard, humanize.Comma(counts[shard])})
+		}
+		if Table(out, totals); len(rows) == 1 {
+			return
+		}
+		fmt.Fprintln(out)
+	}
+	Table(out, rows)
+}
+
+// Status writes routes, moves, and what needs attention.
+func Status(out io.Writer, s cluster.Status) {
+	Routes(out, s.Shards, s.Routes)
+	rows := [][]string{{"MOVE", "BUCKET", "FROM", "TO", "PHASE", "ROWS", "LAG", "RETAINED WAL", "PAUSE", "DRIVER"}}
+	var notes []string
+	for i, m := range s.Moves {
+		if !m.Live && i < len(s.Moves)-maxEndedMoves {
+			continue
+		}
+		rows = append(rows, moveRow(m))
+		if m.WaitingFor != nil {
+			notes = append(notes, fmt.Sprintf("move %d is waiting for %s", m.ID, *m.WaitingFor))
+		}
+		if m.Error != nil {
+			notes = append(notes, fmt.Sprintf("move %d: %s", m.ID, *m.Error))
+		}
+	}
+	if len(rows) > 1 {
+		fmt.Fprintln(out)
+		Table(out, rows)
+	}
+	for _, m := range s.Moves[max(0, len(s.Moves)-maxEndedMoves):] {
+		if len(m.History) > 0 {
+			fmt.Fprintf(out, "\nHistory of move %d:\n", m.ID)
+		}
+		for _, event := range m.History {
+			first, _, _ := strings.Cut(event.Text, "\n")
+			fmt.Fprintf(out, "  %s  %s\n", event.At.Local().Format(time.DateTime), refusal.Printable(first))
+		}
+	}
+	for _, warning := range s.Warnings {
+		notes = append(notes, "warning: "+warning)
+	}
+	if len(notes) > 0 {
+		fmt.Fprintln(out, "\n"+refusal.PrintableLines(strings.Join(notes, "\n")))
+	}
+}
+
+func moveRow(m catalog.Move) []string {
+	phase, rows, lag, retained, pause, driver := string(m.Phase), humanize.Comma(m.RowsCopied), "-", "-", "-", "-"
+	if step := StepOf(m); m.Live && step.Total > 0 {
+		phase += fmt.Sprintf(" %d%%", min(100, 100*step.Done/step.Total))
+	}
+	switch {
+	case m.Live && m.Stopped:
+		phase += " (stopped)"
+	case m.Live && m.Goal == catalog.Cancel:
+		phase += " (cancelling)"
+	case m.Live && m.Paused:
+		phase += " (paused)"
+	}
+	if m.Live {
+		retained = config.Bytes(m.RetainedWALBytes).String()
+	}
+	if m.Driver != nil {
+		lag, driver = config.Bytes(m.LagBytes).String(), m.Driver.Process
+	}
+	if m.PauseMS != nil {
+		pause = fmt.Sprintf("%.1f ms", *m.PauseMS)
+	}
+	return []string{fmt.Sprint(m.ID), m.Bucket, m.Source, m.Target, phase, rows, lag, retained, pause, driver}
+}
+
+// Outcome sums a move up in a sentence.
+func Outcome(m catalog.Move) string {
+	bucket := "bucket " + refusal.Arg(m.Bucket)
+	switch {
+	case m.Source == m.Target:
+		return fmt.Sprintf("%s is on %s already", bucket, m.Target)
+	case m.CutOver():
+		text := fmt.Sprintf("%s moved from %s to %s: %s rows copied", bucket, m.Source, m.Target, humanize.Comma(m.RowsCopied))
+		if m.PauseMS != nil {
+			text += fmt.Sprintf(", writers paused for %.1f ms", *m.PauseMS)
+		}
+		if m.Phase == catalog.Moved {
+			text += fmt.Sprintf("\nthe old copy stays on %s until: bucketshift cleanup %s", m.Source, refusal.Arg(m.Bucket))
+		}
+		return text
+	case m.Phase == catalog.Cancelled:
+		return fmt.Sprintf("the move of %s to %s is cancelled; %s owns it", bucket, m.Target, m.Source)
+	case m.Paused:
+		return fmt.Sprintf("the move of %s to %s is paused; its stream goes on while a process drives it", bucket, m.Target)
+	}
+	return fmt.Sprintf("the move of %s to %s is %s", bucket, m.Target, m.Phase)
+}
