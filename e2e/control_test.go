@@ -53,13 +53,8 @@ func TestNoFenceIsCaughtByTheLedgerAndByCleanup(t *testing.T) {
 	writers := c.StartWriters("42")
 	move := c.StartMove("42", "s1", pgtest.Break(hook.NoFence), pgtest.HoldAt(hook.Proven))
 	move.Await(hook.Proven)
-	move.HoldAt(hook.Applied) // or the stream could bring the late writes over by luck
-	move.Await(hook.Applied)
-	writers.AwaitCommit()
+	writers.AwaitCommit() // nothing is applied between the proof and the commit
 	move.Release(hook.Proven)
-	move.Await(hook.Committed)
-	writers.AwaitCommit()
-	move.Release(hook.Applied)
 	move.Wait()
 	wantLoss(t, c, writers.Stop(), "is lost")
 	if result := c.Run("cleanup", "42", "--now"); result.Status == refusal.Done || !strings.Contains(result.Stderr, "--force") {
