@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/server"
+)
+
+func serveCommand(app *app) *cobra.Command {
+	var options server.Options
+	var tokenFile string
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run queued moves, with a web page, an API and metrics",
+		Long: `Drive every move that has no driver, delete old copies after keep_source, and drop orphaned slots.
+Several processes may share a catalog. On --listen it shows a page at /, /api/status, /metrics and /healthz.
+A change needs the token from $BUCKETSHIFT_TOKEN or --token-file, and so does any request beyond loopback.`,
+		Example: "  bucketshift serve\n  bucketshift serve --listen :8432 --token-file token --tls-cert cert.pem --tls-key key.pem",
+		Args:    arguments(),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if options.Token, err = server.ReadToken(tokenFile); err != nil {
+				return err
+			}
+			listener, err := server.Listen(cmd.Context(), options)
+			if err != nil {
+				return err
+			}
+			defer listener.Close()
+			return app.withMover(func(ctx context.Context, m *mover.Mover, _ []string) error {
+				return listener.Serve(ctx, m, func() {
+					// A service goes on without its stdout.
+					_ = app.print(struct {
+						URL string `json:"url"`
+					}{listener.URL()}, func() { fmt.Println("serving on", listener.URL()) })
+				})
+			})(cmd, args)
+		},
+	}
+	cmd.Flags().StringVar(&options.Address, "listen", server.DefaultAddress, "the `HOST:PORT` to listen on")
+	cmd.Flags().StringVar(&tokenFile, "token-file", "", "read the bearer token from `FILE` (default $"+server.TokenVariable+")")
+	cmd.Flags().StringArrayVar(&options.Hosts, "host", nil, "also answer to this `NAME` in the Host header; may be repeated")
+	cmd.Flags().StringVar(&options.CertFile, "tls-cert", "", "serve HTTPS with the certificate in this PEM `FILE`")
+	cmd.Flags().StringVar(&options.KeyFile, "tls-key", "", "the certificate's key, in a PEM `FILE`")
+	return cmd
+}

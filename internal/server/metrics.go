@@ -1,0 +1,130 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+)
+
+const (
+	// At most this many moves have series of their own, however many buckets there are.
+	maxMoveSeries = 100
+	// A move keeps its series this long after it ends, so that a scrape sees even a short one.
+	seriesLinger = 10 * time.Minute
+)
+
+var (
+	phases = []catalog.Phase{
+		catalog.Queued, catalog.Copying, catalog.CatchingUp, catalog.Verifying, catalog.Ready, catalog.Moved, catalog.Done, catalog.Cancelled,
+	}
+	pauseBounds = []float64{0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10}
+)
+
+// scrape is one reading. It comes from the catalog, so every process shows every move.
+type scrape []prometheus.Metric
+
+func (scrape) Describe(chan<- *prometheus.Desc) {}
+
+func (s scrape) Collect(out chan<- prometheus.Metric) {
+	for _, metric := range s {
+		out <- metric
+	}
+}
+
+func (s *scrape) add(kind prometheus.ValueType, name, help string, labels prometheus.Labels, value float64) {
+	desc := prometheus.NewDesc("bucketshift_"+name, help, nil, labels)
+	metric, err := prometheus.NewConstMetric(desc, kind, value)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	*s = append(*s, metric)
+}
+
+func (s *scrape) gauge(name, help string, labels prometheus.Labels, value float64) {
+	s.add(prometheus.GaugeValue, name, help, labels, value)
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := context.WithTimeout(r.Context(), askTimeout)
+	defer cancel()
+	var out scrape
+	err := s.readCatalog(ctx, &out)
+	out.gauge("catalog_up", "1 if the catalog answered this scrape.", nil, oneIf(err == nil))
+	out.gauge("max_retained_wal_bytes", "The setting max_retained_wal.", nil, float64(s.Config.MaxRetainedWAL))
+	if retained := s.sweeper.retained.Load(); retained != nil {
+		for _, name := range s.Config.ShardNames() {
+			bytes, up := (*retained)[name]
+			shard := prometheus.Labels{"shard": name}
+			if out.gauge("shard_up", "1 if the shard answered when it was last asked.", shard, oneIf(up)); up {
+				out.gauge("shard_retained_wal_bytes", "WAL that this cluster's slots keep on the shard, driven or not.", shard, float64(bytes))
+			}
+		}
+	}
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(out)
+	promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
+}
+
+func (s *server) readCatalog(ctx context.Context, out *scrape) error {
+	totals, err := s.Catalog.Totals(ctx, pauseBounds)
+	if err != nil {
+		return err
+	}
+	for _, phase := range phases {
+		out.gauge("moves", "Moves in the catalog, by phase.", prometheus.Labels{"phase": string(phase)}, float64(totals.Moves[phase]))
+	}
+	for _, name := range s.Config.ShardNames() {
+		out.gauge("shard_buckets", "Buckets that the shard owns.", prometheus.Labels{"shard": name}, float64(totals.Buckets[name]))
+	}
+	out.gauge("refused_cleanups", "Old copies that stay because their cleanup was refused.", nil, float64(totals.RefusedCleanups))
+	*out = append(*out, prometheus.MustNewConstHistogram(
+		prometheus.NewDesc("bucketshift_pause_seconds", "How long each cutover held its bucket's writers.", nil, nil),
+		totals.Pauses, totals.PauseSeconds, totals.PausesUpTo))
+
+	moves, err := s.Catalog.Active(ctx, seriesLinger, maxMoveSeries)
+	seen := map[[3]string]bool{}
+	for _, m := range moves {
+		if labels := [3]string{m.Bucket, m.Source, m.Target}; !seen[labels] {
+			seen[labels] = true
+			out.move(m)
+		}
+	}
+	return err
+}
+
+func (s *scrape) move(m catalog.Move) {
+	s.gauge("move_phase", "1 for the phase that the move is in.",
+		prometheus.Labels{"bucket": m.Bucket, "source": m.Source, "target": m.Target, "phase": string(m.Phase)}, 1)
+	labels := prometheus.Labels{"bucket": m.Bucket, "source": m.Source, "target": m.Target}
+	gauge := func(name, help string, value float64) { s.gauge("move_"+name, help, labels, value) }
+	counter := func(name, help string, value int64) {
+		s.add(prometheus.CounterValue, "move_"+name+"_total", help, labels, float64(value))
+	}
+	gauge("live", "1 while the move has work left.", oneIf(m.Live))
+	gauge("driven", "1 while a process holds the move's lease.", oneIf(m.Driver != nil))
+	gauge("paused", "1 while the move is paused.", oneIf(m.Live && m.Paused))
+	gauge("failed", "1 if the move has stopped or its last goal was refused.", oneIf(m.Failure != nil))
+	gauge("rows", "Rows that the copy expects.", float64(m.RowsTotal))
+	counter("copied_rows", "Rows copied.", m.RowsCopied)
+	counter("copied_bytes", "Bytes copied.", m.BytesCopied)
+	gauge("lag_bytes", "WAL that the target has yet to reach; 0 for an idle bucket.", float64(m.LagBytes))
+	gauge("lag_seconds", "The age of that WAL.", m.LagSeconds)
+	counter("changes_produced", "Changes of the bucket that the stream has delivered.", m.ChangesProduced)
+	counter("changes_applied", "Changes that the target has committed.", m.ChangesApplied)
+	gauge("retained_wal_bytes", "WAL that the move's slot keeps on the source, as its driver last saw.", float64(m.RetainedWALBytes))
+	gauge("dirty_keys", "Keys that have changed since they were compared.", float64(m.DirtyKeys))
+	gauge("mismatches", "Keys that differ between the copies.", float64(m.Mismatches))
+	counter("unguarded_writes", "Batches with a write that skipped the guard.", m.UnguardedWrites)
+}

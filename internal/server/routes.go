@@ -1,0 +1,125 @@
+package server
+
+import (
+	"context"
+	_ "embed"
+	"fmt"
+	"net/http"
+	"reflect"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
+)
+
+//go:embed openapi.yaml
+var openAPI []byte
+
+const maxRequests = 64 // at a time
+
+// route is one operation of openapi.yaml. A test compares its types, which are nil unless they are JSON, with that file.
+type route struct {
+	method, path      string
+	request, response reflect.Type
+	handle            http.HandlerFunc
+}
+
+// A bucket is named in the body or the query, never in the path: it may be any text, ".." too.
+func (s *server) routes() []route {
+	return []route{
+		{method: http.MethodGet, path: "/{$}", handle: func(w http.ResponseWriter, _ *http.Request) { writePage(w, http.StatusOK) }},
+		{method: http.MethodGet, path: "/metrics", handle: s.metrics},
+		{method: http.MethodGet, path: "/healthz", handle: s.health},
+		{method: http.MethodGet, path: "/api/openapi.yaml", handle: writeOpenAPI},
+		get(s, "/api/status", s.status),
+		get(s, "/api/moves", s.moves),
+		get(s, "/api/moves/{id}", s.oneMove),
+		post(s, "/api/move", s.move),
+		post(s, "/api/cutover", s.cutover),
+		post(s, "/api/pause", s.setPaused(true)),
+		post(s, "/api/resume", s.setPaused(false)),
+		post(s, "/api/cancel", s.cancel),
+		post(s, "/api/rollback", s.rollback),
+		post(s, "/api/tune", s.tune),
+	}
+}
+
+func get[Out any](s *server, path string, read func(*http.Request) (Out, error)) route {
+	return route{http.MethodGet, path, nil, reflect.TypeFor[Out](), func(w http.ResponseWriter, r *http.Request) {
+		out, err := read(r)
+		if err != nil {
+			writeProblem(w, pg.Unreachable(s.Catalog.Server.Name, err))
+			return
+		}
+		writeJSON(w, http.StatusOK, out)
+	}}
+}
+
+// post sets a goal. It answers before the goal is reached.
+func post[In, Out any](s *server, path string, change func(context.Context, In) (Out, error)) route {
+	return route{http.MethodPost, path, reflect.TypeFor[In](), reflect.TypeFor[Out](), func(w http.ResponseWriter, r *http.Request) {
+		var out Out
+		in, err := readJSON[In](w, r)
+		if err == nil {
+			out, err = change(r.Context(), in)
+		}
+		if err != nil {
+			writeProblem(w, pg.Unreachable(s.Catalog.Server.Name, err))
+			return
+		}
+		s.Log.Info().Str("from", r.RemoteAddr).Interface("body", in).Msg("POST " + path)
+		s.scheduler.wake()
+		writeJSON(w, http.StatusAccepted, out)
+	}}
+}
+
+func (s *server) handler() http.Handler {
+	mux, methods := http.NewServeMux(), map[string][]string{}
+	for _, r := range s.routes() {
+		mux.Handle(r.method+" "+r.path, r.handle)
+		methods[r.path] = append(methods[r.path], r.method)
+	}
+	for path, allowed := range methods {
+		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+			w.Header()["Allow"] = allowed
+			writeProblem(w, &problem{http.StatusMethodNotAllowed, "this path does not take " + r.Method, "use " + allowed[0]})
+		})
+	}
+	mux.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
+		writeProblem(w, &problem{http.StatusNotFound, "there is no such path", "/api/openapi.yaml lists them"})
+	})
+	turns := make(chan struct{}, maxRequests)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "no-store")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		if p := s.access.check(r); p != nil {
+			refuse(w, r, p)
+			return
+		}
+		select {
+		case turns <- struct{}{}:
+			defer func() { <-turns }()
+		default:
+			writeProblem(w, &problem{http.StatusServiceUnavailable, fmt.Sprintf("%d requests are being answered already", maxRequests), "try again"})
+			return
+		}
+		ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+		defer cancel()
+		mux.ServeHTTP(w, r.WithContext(ctx))
+	})
+}
+
+func refuse(w http.ResponseWriter, r *http.Request, p *problem) {
+	if p.code == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", `Bearer realm="bucketshift"`)
+		// A browser cannot send a token with an address. The page holds no data, and asks for one.
+		if r.Method == http.MethodGet && r.URL.Path == "/" {
+			writePage(w, p.code)
+			return
+		}
+	}
+	writeProblem(w, p)
+}
+
+func writeOpenAPI(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/yaml")
+	_, _ = w.Write(openAPI) // the client has gone
+}

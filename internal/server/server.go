@@ -1,0 +1,172 @@
+// Package server is bucketshift serve. It keeps nothing of its own, so any number of them may share a catalog:
+//
+//	scheduler.go   admits queued moves, and drives every move that has no driver
+//	cleaner.go     deletes old copies after keep_source
+//	sweeper.go     drops orphaned slots and publications
+//	access.go      decides who may ask what over HTTP
+//	routes.go      the API, which openapi.yaml describes; also metrics.go and page.go
+package server
+
+import (
+	"context"
+	"crypto/tls"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// DefaultAddress is on loopback, where reading needs no token.
+const DefaultAddress = "127.0.0.1:8432"
+
+const (
+	// askTimeout bounds a small query of the background work.
+	askTimeout      = 5 * time.Second
+	requestTimeout  = time.Minute
+	shutdownTimeout = 2 * time.Second
+)
+
+// Options say where to listen, and for whom.
+type Options struct {
+	Address           string
+	Token             string   // without one, nothing can be changed over HTTP
+	Hosts             []string // further names by which clients reach it
+	CertFile, KeyFile string
+}
+
+// Listener is an open port with its rules of access.
+type Listener struct {
+	socket net.Listener
+	access access
+}
+
+// Listen checks the options and opens the port.
+func Listen(ctx context.Context, options Options) (*Listener, error) {
+	if (options.CertFile == "") != (options.KeyFile == "") {
+		return nil, refusal.New(refusal.Usage, "TLS needs a certificate and its key").Then("give both --tls-cert and --tls-key")
+	}
+	// Resolved once, so that the address which is judged is the one which is bound.
+	address, err := net.ResolveTCPAddr("tcp", options.Address)
+	if err != nil || options.Address == "" {
+		return nil, refusal.New(refusal.Usage, "cannot listen on %s", refusal.Arg(options.Address)).Then("give --listen as HOST:PORT, such as %s", DefaultAddress)
+	}
+	access, err := newAccess(options, address.IP.IsLoopback())
+	if err != nil {
+		return nil, err
+	}
+	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", address.String())
+	if err != nil {
+		return nil, refusal.New(refusal.Failed, "%v", err).Then("choose another address with --listen; port 0 takes any that is free")
+	}
+	if access.certificate != nil {
+		socket = tls.NewListener(socket, &tls.Config{Certificates: []tls.Certificate{*access.certificate}, MinVersion: tls.VersionTLS12})
+	}
+	return &Listener{socket, access}, nil
+}
+
+// URL is where a browser on this machine finds the page.
+func (l *Listener) URL() string {
+	host, port, _ := net.SplitHostPort(l.socket.Addr().String())
+	if net.ParseIP(host).IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	if l.access.certificate != nil {
+		return "https://" + net.JoinHostPort(host, port)
+	}
+	return "http://" + net.JoinHostPort(host, port)
+}
+
+// Close gives the port up.
+func (l *Listener) Close() error { return l.socket.Close() }
+
+type server struct {
+	*mover.Mover
+	access    access
+	scheduler *scheduler
+	sweeper   *sweeper
+}
+
+// Serve works until the context ends, and leaves its moves to whichever process comes next.
+// It calls ready once other processes can see that it runs.
+func (l *Listener) Serve(ctx context.Context, m *mover.Mover, ready func()) error {
+	s := &server{Mover: m, access: l.access, scheduler: newScheduler(m), sweeper: &sweeper{Mover: m}}
+	var group sync.WaitGroup
+	ctx, stop := context.WithCancel(ctx)
+	defer group.Wait()
+	defer stop()
+
+	announced := make(chan struct{})
+	announce := sync.OnceFunc(func() { close(announced) })
+	group.Go(func() {
+		repeat(ctx, m, "announcing this process", time.Second, nil, func(ctx context.Context) error { return s.stayAnnounced(ctx, announce) })
+	})
+	select {
+	case <-announced:
+	case <-ctx.Done():
+		return nil
+	}
+	group.Go(func() { s.scheduler.run(ctx) })
+	group.Go(func() { repeat(ctx, m, "cleaning up", cleanInterval, nil, newCleaner(m).round) })
+	group.Go(func() { repeat(ctx, m, "looking for orphans", sweepInterval, nil, s.sweeper.round) })
+
+	web := &http.Server{
+		Handler:           s.handler(),
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ErrorLog:          log.New(httpLog{m}, "", 0),
+		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 10 * time.Second, WriteTimeout: requestTimeout + 10*time.Second, IdleTimeout: time.Minute,
+		MaxHeaderBytes: 16 << 10,
+	}
+	failed := make(chan error, 1)
+	group.Go(func() { failed <- web.Serve(l.socket) })
+	defer web.Close()
+	if !l.access.loopback && l.access.certificate == nil {
+		m.Log.Warn().Msg("the token crosses the network in the clear; give --tls-cert and --tls-key")
+	}
+	ready()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	defer cancel()
+	_ = web.Shutdown(closing) // whoever is still connected then is cut off
+	return nil
+}
+
+type httpLog struct{ *mover.Mover }
+
+func (l httpLog) Write(line []byte) (int, error) {
+	l.Log.Warn().Msg(string(line[:len(line)-1]))
+	return len(line), nil
+}
+
+// stayAnnounced holds the lock by which commands know that a serve runs, until its connection fails.
+func (s *server) stayAnnounced(ctx context.Context, announced func()) error {
+	conn, err := pg.Connect(ctx, s.Catalog.Server, pg.Use{Name: "bucketshift serve"})
+	if err != nil {
+		return err
+	}
+	defer pg.Close(conn)
+	if err := catalog.AnnounceServe(ctx, conn); err != nil {
+		return err
+	}
+	// So that a process which hangs stops counting.
+	if _, err := conn.Exec(ctx, `SET idle_session_timeout = '10s'`); err != nil {
+		return err
+	}
+	for announced(); err == nil; {
+		if err = pg.Sleep(ctx, 2*time.Second); err == nil {
+			asking, cancel := context.WithTimeout(ctx, askTimeout)
+			err = conn.Ping(asking)
+			cancel()
+		}
+	}
+	return err
+}
