@@ -94,6 +94,10 @@ func (s *server) handler() http.Handler {
 			refuse(w, r, p)
 			return
 		}
+		if r.ContentLength > maxBody {
+			writeProblem(w, errTooLarge)
+			return
+		}
 		select {
 		case turns <- struct{}{}:
 			defer func() { <-turns }()
