@@ -25,6 +25,8 @@ type Config struct {
 	CopyWorkers      int
 	ChunkRows        int64
 	MaxMovesPerShard int
+	Placement        map[string]Placement // by shard
+	Pinned, Isolated []string             // buckets, as the user spelled them
 }
 
 // Server is a database to connect to.

@@ -24,19 +24,22 @@ const maxFileBytes = 1 << 20
 
 // file is the TOML as written. The tags are the list of known keys.
 type file struct {
-	BucketColumn     any               `toml:"bucket_column"` // a name or a list of names
-	Shards           map[string]string `toml:"shards"`
-	Catalog          string            `toml:"catalog"`
-	DefaultShard     string            `toml:"default_shard"`
-	VersionColumn    string            `toml:"version_column"`
-	MaxPause         Duration          `toml:"max_pause"`
-	KeepSource       Duration          `toml:"keep_source"`
-	MaxRetainedWAL   Bytes             `toml:"max_retained_wal"`
-	MaxCopyRate      Bytes             `toml:"max_copy_rate"`
-	CopyWorkers      int               `toml:"copy_workers"`
-	ChunkRows        int64             `toml:"chunk_rows"`
-	MaxMovesPerShard int               `toml:"max_moves_per_shard"`
-	Tables           map[string]Rule   `toml:"tables"`
+	BucketColumn     any                  `toml:"bucket_column"` // a name or a list of names
+	Shards           map[string]string    `toml:"shards"`
+	Catalog          string               `toml:"catalog"`
+	DefaultShard     string               `toml:"default_shard"`
+	VersionColumn    string               `toml:"version_column"`
+	MaxPause         Duration             `toml:"max_pause"`
+	KeepSource       Duration             `toml:"keep_source"`
+	MaxRetainedWAL   Bytes                `toml:"max_retained_wal"`
+	MaxCopyRate      Bytes                `toml:"max_copy_rate"`
+	CopyWorkers      int                  `toml:"copy_workers"`
+	ChunkRows        int64                `toml:"chunk_rows"`
+	MaxMovesPerShard int                  `toml:"max_moves_per_shard"`
+	Tables           map[string]Rule      `toml:"tables"`
+	Placement        map[string]Placement `toml:"placement"`
+	Pinned           any                  `toml:"pinned"` // a bucket or a list of buckets
+	Isolated         any                  `toml:"isolated"`
 }
 
 // Load reads the file at path, else at $BUCKETSHIFT_CONFIG, else ./bucketshift.toml.
@@ -95,6 +98,9 @@ func Parse(path string, text []byte) (*Config, error) {
 		return nil, err
 	}
 	if err := c.checkValues(doc); err != nil {
+		return nil, err
+	}
+	if err := c.addPlacement(doc, f); err != nil {
 		return nil, err
 	}
 	return c, nil

@@ -29,12 +29,20 @@ type problem struct {
 	apart []bool
 }
 
-func newProblem(c Cluster, g Goal) (*problem, error) {
+// Check refuses a goal that Make would refuse.
+func (g Goal) Check() error {
 	if g.By != BySize && g.By != ByLoad && g.By != ByCount {
-		return nil, refusal.New(refusal.Usage, "cannot plan by %q", g.By).Then("use size, load or count")
+		return refusal.New(refusal.Usage, "cannot plan by %q", g.By).Then("use size, load or count")
 	}
 	if !(g.Threshold >= 0 && g.Threshold <= 1) {
-		return nil, refusal.New(refusal.Usage, "the threshold is %g%%", 100*g.Threshold).Then("give one from 0%% to 100%%")
+		return refusal.New(refusal.Usage, "the threshold is %g%%", 100*g.Threshold).Then("give one from 0%% to 100%%")
+	}
+	return nil
+}
+
+func newProblem(c Cluster, g Goal) (*problem, error) {
+	if err := g.Check(); err != nil {
+		return nil, err
 	}
 	shards, err := checkShards(c.Shards)
 	if err != nil {

@@ -1,0 +1,134 @@
+package decoder
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/jackc/pglogrepl"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/schema"
+)
+
+// A look reads about this many changes at most. On a busier server it covers less time.
+const maxLookChanges = 200_000
+
+// Rates watches the stream for a while, and returns each bucket's changed rows a second. A change that does
+// not show its bucket is not counted. The layout must have no problems, or publishing it could fail writers.
+//
+// The slot is temporary. The publication retains nothing; if the process is killed, the next look drops it.
+func Rates(ctx context.Context, server config.Server, cluster string, layout *schema.Layout, window time.Duration) (_ map[string]float64, err error) {
+	tables := slices.DeleteFunc(slices.Clone(layout.Moving), func(t *schema.Table) bool { return t.Follows != nil })
+	if len(tables) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, window+time.Minute)
+	defer cancel()
+	conn, err := pg.Connect(ctx, server, pg.Use{})
+	if err != nil {
+		return nil, err
+	}
+	defer pg.Close(conn)
+	name := SlotPrefix(cluster) + "look"
+	var version int
+	err = conn.QueryRow(ctx, `SELECT current_setting('server_version_num')::int FROM pg_advisory_lock(hashtextextended($1, 0))`, name).Scan(&version)
+	if err != nil {
+		return nil, fmt.Errorf("waiting for another look at the stream: %w", err)
+	}
+	drop := "DROP PUBLICATION IF EXISTS " + name
+	publish := "CREATE PUBLICATION " + name + " FOR TABLE " + pg.List(tables, ", ", func(_ int, t *schema.Table) string { return t.From() })
+	if version >= 180000 {
+		publish += " WITH (publish_generated_columns = stored)" // as in Publish
+	}
+	defer func() {
+		if err != nil {
+			execApart(ctx, server, drop)
+		}
+	}()
+	if _, err := conn.Exec(ctx, drop+";"+publish); err != nil {
+		return nil, err
+	}
+	var began, ended time.Time
+	var until string
+	err = conn.QueryRow(ctx, `SELECT clock_timestamp() FROM pg_create_logical_replication_slot($1, 'pgoutput', true)`, name).Scan(&began)
+	if err == nil {
+		err = pg.Sleep(ctx, window)
+	}
+	if err == nil {
+		err = conn.QueryRow(ctx, `SELECT clock_timestamp(), pg_current_wal_flush_lsn()::text`).Scan(&ended, &until)
+	}
+	if err == nil {
+		_, err = conn.Exec(ctx, drop) // the slot reads the catalog as it was at each change
+	}
+	if err != nil {
+		return nil, err
+	}
+	t := tally{layout: layout, column: map[uint32]int{}, counts: map[string]float64{}}
+	var data []byte
+	rows, _ := conn.Query(ctx, `
+		SELECT data FROM pg_logical_slot_peek_binary_changes($1, $2::text::pg_lsn, $3, 'proto_version', '1', 'publication_names', $4)`,
+		name, until, maxLookChanges, name)
+	tag, err := pgx.ForEachRow(rows, []any{&data}, func() error { return t.take(data) })
+	if err != nil {
+		return nil, err
+	}
+	if tag.RowsAffected() >= maxLookChanges {
+		ended = t.committed
+	}
+	for bucket := range t.counts {
+		t.counts[bucket] /= max(ended.Sub(began), time.Millisecond).Seconds()
+	}
+	_, err = conn.Exec(ctx, `SELECT pg_drop_replication_slot($1)`, name)
+	return t.counts, err
+}
+
+// execApart tidies up after a failure, which may have ended the context and its connection.
+func execApart(ctx context.Context, server config.Server, statement string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	if conn, err := pg.Connect(ctx, server, pg.Use{}); err == nil {
+		_, _ = conn.Exec(ctx, statement) // the first failure is the one to report
+		pg.Close(conn)
+	}
+}
+
+type tally struct {
+	layout    *schema.Layout
+	column    map[uint32]int // where each relation has its bucket
+	counts    map[string]float64
+	committed time.Time
+}
+
+func (t *tally) take(data []byte) error {
+	message, err := pglogrepl.Parse(data)
+	if err != nil {
+		return fmt.Errorf("parsing the stream: %w", err)
+	}
+	switch m := message.(type) {
+	case *pglogrepl.CommitMessage:
+		t.committed = m.CommitTime
+	case *pglogrepl.RelationMessage:
+		for _, table := range t.layout.Moving {
+			if table.Follows == nil && slices.ContainsFunc(table.Leaves(), func(leaf *schema.Table) bool { return leaf.OID == m.RelationID }) {
+				t.column[m.RelationID] = slices.IndexFunc(m.Columns, func(c *pglogrepl.RelationMessageColumn) bool { return c.Name == table.Bucket.Name })
+			}
+		}
+	case *pglogrepl.InsertMessage:
+		t.count(m.RelationID, m.Tuple)
+	case *pglogrepl.UpdateMessage:
+		t.count(m.RelationID, m.NewTuple)
+	case *pglogrepl.DeleteMessage:
+		t.count(m.RelationID, m.OldTuple)
+	}
+	return nil
+}
+
+func (t *tally) count(relation uint32, row *pglogrepl.TupleData) {
+	if i, known := t.column[relation]; known && row != nil && i >= 0 && i < len(row.Columns) && row.Columns[i].DataType == pglogrepl.TupleDataTypeText {
+		t.counts[schema.Canon(t.layout.Kind, string(row.Columns[i].Data))]++
+	}
+}

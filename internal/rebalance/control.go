@@ -1,0 +1,148 @@
+package rebalance
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Options are the choices that come with a run. The zero value has the defaults.
+type Options struct {
+	Move   catalog.Options
+	Limits Limits
+}
+
+// ErrLive refuses a second run.
+var ErrLive = refusal.New(refusal.Refused, "another rebalance is under way").
+	Then("to see it through, run: bucketshift rebalance; to abandon it: bucketshift rebalance --cancel")
+
+// Start stores a plan as the live run. Tick does the rest.
+func Start(ctx context.Context, c *cluster.Cluster, plan *Plan, options Options) (*Run, error) {
+	canary := Canary{Limits: Limits{
+		MaxPauseMS:   cmp.Or(options.Limits.MaxPauseMS, Milliseconds(c.Config.MaxPause)),
+		MaxLatencyMS: cmp.Or(options.Limits.MaxLatencyMS, Milliseconds(DefaultMaxLatency)),
+	}}
+	var id int64
+	err := pgx.BeginFunc(ctx, c.Catalog.DB, func(tx pgx.Tx) error {
+		err := tx.QueryRow(ctx, `INSERT INTO bucketshift.run (drain, options, canary) VALUES (nullif($1, ''), $2, $3) ON CONFLICT DO NOTHING RETURNING id`,
+			plan.Drain, options.Move, canary).Scan(&id)
+		if errors.Is(err, pgx.ErrNoRows) {
+			return ErrLive
+		} else if err != nil {
+			return err
+		}
+		_, err = tx.CopyFrom(ctx, pgx.Identifier{"bucketshift", "step"}, []string{"run_id", "n", "bucket", "source", "target", "bytes", "rows"},
+			pgx.CopyFromSlice(len(plan.Moves), func(i int) ([]any, error) {
+				m := plan.Moves[i]
+				return []any{id, i + 1, m.Bucket, m.Source, m.Target, m.Bytes, m.Rows}, nil
+			}))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return withSteps(ctx, c, id)
+}
+
+// Pause pauses the moves under way, and begins no other.
+func Pause(ctx context.Context, m *mover.Mover) (*Run, error) {
+	return control(ctx, m, "pause", func(t *turn, moves []catalog.Move) error {
+		if t.run.State == Running {
+			if err := t.setState(ctx, Paused, nil); err != nil {
+				return err
+			}
+		}
+		return t.setPaused(ctx, moves, t.run.State != Cancelling)
+	})
+}
+
+// Resume lets a paused or stopped run go on. What has failed is tried again, with the options that are set
+// added to the run's. A canary that was over its limits is accepted.
+func Resume(ctx context.Context, m *mover.Mover, options catalog.Options) (*Run, error) {
+	return control(ctx, m, "resume", func(t *turn, moves []catalog.Move) error {
+		if t.run.State == Cancelling {
+			return refusal.New(refusal.Refused, "the rebalance is being cancelled").Then("run bucketshift rebalance --cancel, then plan again")
+		}
+		err := m.Catalog.DB.QueryRow(ctx, `UPDATE bucketshift.run SET options = options || $2 WHERE id = $1 RETURNING options`, t.run.ID, options).
+			Scan(&t.run.options)
+		if err != nil {
+			return err
+		}
+		// The moves first, or the next turn would find them failed and stop again.
+		for _, move := range moves {
+			if _, err := m.Catalog.SetGoal(ctx, move.ID, catalog.Cutover, t.run.options, false); err != nil {
+				return err
+			}
+		}
+		if err := t.setPaused(ctx, moves, false); err != nil {
+			return err
+		}
+		return t.setState(ctx, Running, nil)
+	})
+}
+
+// Cancel abandons the moves that are not cut over. The run is cancelled once their drivers have done so.
+func Cancel(ctx context.Context, m *mover.Mover) (*Run, error) {
+	run, err := control(ctx, m, "cancel", func(t *turn, moves []catalog.Move) error {
+		if err := t.setState(ctx, Cancelling, nil); err != nil {
+			return err
+		}
+		for _, move := range moves {
+			if err := t.cancel(ctx, move); err != nil {
+				return err
+			}
+		}
+		return t.endIfOver(ctx)
+	})
+	if run != nil && run.State == Cancelled {
+		return run, nil
+	}
+	return run, err
+}
+
+// control changes the live run between two turns. Without one, it returns the latest run beside its refusal.
+func control(ctx context.Context, m *mover.Mover, verb string, change func(t *turn, underWay []catalog.Move) error) (*Run, error) {
+	var id int64
+	err := takeTurn(ctx, m, true, func(t *turn) error {
+		id = t.run.ID
+		moves, err := t.settle(ctx)
+		if err != nil {
+			return err
+		}
+		return change(t, moves)
+	})
+	if err != nil {
+		return nil, err
+	}
+	run, err := withSteps(ctx, m.Cluster, id)
+	if err == nil && id == 0 {
+		err = refusal.New(refusal.Refused, "there is no rebalance to %s", verb).Then("bucketshift rebalance --status shows the latest")
+	}
+	return run, err
+}
+
+func (t *turn) setPaused(ctx context.Context, moves []catalog.Move, paused bool) error {
+	for _, move := range moves {
+		if _, err := t.Catalog.SetPaused(ctx, move.ID, paused); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// cancel lets a move that is cut over finish.
+func (t *turn) cancel(ctx context.Context, move catalog.Move) error {
+	goal := catalog.Cancel
+	if move.CutOver() {
+		goal = move.Goal
+	}
+	_, err := t.Catalog.SetGoal(ctx, move.ID, goal, catalog.Options{}, true)
+	return err
+}

@@ -1,0 +1,253 @@
+// Package rebalance measures the buckets, plans where they go, and carries a plan out.
+//
+// A run is a plan that is stored in the catalog. Tick turns its steps into ordinary queued moves, a few at
+// a time, and records how they end. It keeps nothing in memory, so any process can take the next turn.
+// Whoever runs queued moves drives them: serve, or Attend in a command.
+package rebalance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/planner"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// The defaults of a Request.
+const (
+	DefaultThreshold = 0.1
+	DefaultLook      = 10 * time.Second
+)
+
+const (
+	maxLook = 5 * time.Minute
+	// The estimate of the time is rough. It takes a move to cost this much, plus its bytes at this rate.
+	moveSeconds = 1
+	moveRate    = 20 << 20
+)
+
+// Request asks for a plan.
+type Request struct {
+	By        planner.Measure // "" is by size
+	Threshold float64         // 0.1 is 10%
+	Look      time.Duration   // how long to measure write rates; if 0, only a plan by load does
+	Drain     string          // a shard to empty; no other shard's buckets then move
+}
+
+// Plan is a list of moves and what they lead to.
+type Plan struct {
+	By               planner.Measure `json:"by"`
+	Drain            string          `json:"drain,omitempty"`
+	Spread           *Spread         `json:"spread"` // nil in a saved plan
+	Shards           []Shard         `json:"shards"`
+	Moves            []Move          `json:"moves"` // in order; the first is the canary
+	Bytes            int64           `json:"bytes"`
+	EstimatedSeconds float64         `json:"estimated_seconds"`
+	Sampled          bool            `json:"sampled"` // some table was too large to read in full
+	Notes            []string        `json:"notes"`
+}
+
+// Spread is the largest distance of a shard from its even share, as a fraction of that share.
+type Spread struct {
+	Threshold float64 `json:"threshold"`
+	Before    float64 `json:"before"`
+	After     float64 `json:"after"`
+}
+
+// Shard is what a plan does to one shard.
+type Shard struct {
+	Name       string  `json:"name"`
+	Before     Holding `json:"before"`
+	After      Holding `json:"after"`
+	NeedsBytes int64   `json:"needs_bytes"` // what arrives; what leaves stays until cleanup
+}
+
+// Holding is what a shard owns.
+type Holding struct {
+	Buckets int64 `json:"buckets"`
+	Bytes   int64 `json:"bytes"`
+	Rows    int64 `json:"rows"`
+	Load    int64 `json:"writes_per_minute"` // 0 unless it was measured
+}
+
+// Amount is the holding in one measure.
+func (h Holding) Amount(by planner.Measure) int64 {
+	return planner.Holding{Buckets: h.Buckets, Bytes: h.Bytes, Load: h.Load}.Amount(by)
+}
+
+func (h *Holding) add(size Size, load int64) {
+	*h = Holding{h.Buckets + 1, h.Bytes + size.Bytes, h.Rows + size.Rows, h.Load + load}
+}
+
+// Move is one line of a plan.
+type Move struct {
+	Bucket string `json:"bucket"`
+	Source string `json:"source"`
+	Target string `json:"target"`
+	Bytes  int64  `json:"bytes"`
+	Rows   int64  `json:"rows"`
+}
+
+// Make measures the cluster and plans. It moves nothing.
+func Make(ctx context.Context, c *cluster.Cluster, r Request) (*Plan, error) {
+	goal := planner.Goal{By: cmp.Or(r.By, planner.BySize), Threshold: r.Threshold}
+	if goal.By == planner.ByLoad {
+		r.Look = cmp.Or(r.Look, DefaultLook)
+	}
+	if r.Look < 0 || r.Look > maxLook {
+		return nil, refusal.New(refusal.Usage, "cannot look at the stream for %s", r.Look).Then("give a time of up to %s", maxLook)
+	}
+	if err := goal.Check(); err != nil {
+		return nil, err
+	}
+	if r.Drain != "" {
+		if err := checkDrainable(ctx, c, r.Drain); err != nil {
+			return nil, err
+		}
+	}
+	s, err := takeSurvey(ctx, c)
+	if err == nil && r.Look > 0 {
+		err = s.look(ctx, c, r.Look)
+	}
+	if err != nil {
+		return nil, err
+	}
+	input, notes, err := s.input(ctx, c, r.Drain)
+	if err != nil {
+		return nil, err
+	}
+	made, err := planner.Make(input, goal)
+	if err == nil && len(made.Moves) > 0 && (goal.By == planner.ByLoad || goal.By == planner.BySize && s.sampled) {
+		// The next sample will differ a little. A plan that stopped at the threshold's edge would then have a sequel.
+		made, err = planner.Make(input, planner.Goal{By: goal.By, Threshold: goal.Threshold / 2})
+	}
+	if err != nil {
+		return nil, err
+	}
+	moves := make([]Move, len(made.Moves))
+	for i, m := range made.Moves {
+		moves[i] = s.move(m.Bucket, m.To)
+	}
+	plan := s.describe(c.Config, moves)
+	plan.By, plan.Drain, plan.Notes = goal.By, r.Drain, notes
+	plan.Spread = &Spread{Threshold: goal.Threshold, Before: made.SpreadBefore, After: made.SpreadAfter}
+	return plan, nil
+}
+
+// shardsOf gives the planner the configuration's shards.
+func shardsOf(cfg *config.Config) (shards []planner.Shard) {
+	for _, name := range cfg.ShardNames() {
+		p := cfg.Placement[name]
+		shards = append(shards, planner.Shard{Name: name, Weight: *cmp.Or(p.Weight, new(1.0)), Capacity: int64(p.Capacity), Closed: p.Closed})
+	}
+	return shards
+}
+
+// canonSet spells the buckets of a configuration key as the guards do.
+func canonSet(ctx context.Context, c *cluster.Cluster, key string, written []string) (map[string]bool, error) {
+	set := map[string]bool{}
+	for _, text := range written {
+		bucket, err := c.Canon(ctx, text)
+		if r := refusal.From(err); err != nil && r.Status == refusal.Usage {
+			return nil, refusal.New(refusal.Usage, "%s, %s: %s", c.Config.Path, key, r.Problem).Then("%s", r.Remedy)
+		} else if err != nil {
+			return nil, err
+		}
+		set[bucket] = true
+	}
+	return set, nil
+}
+
+func (s *survey) input(ctx context.Context, c *cluster.Cluster, drain string) (in planner.Cluster, notes []string, err error) {
+	pinned, err := canonSet(ctx, c, "pinned", c.Config.Pinned)
+	if err != nil {
+		return in, nil, err
+	}
+	isolated, err := canonSet(ctx, c, "isolated", c.Config.Isolated)
+	if err != nil {
+		return in, nil, err
+	}
+	notes = []string{}
+	for _, bucket := range slices.Concat(slices.Sorted(maps.Keys(pinned)), slices.Sorted(maps.Keys(isolated))) {
+		if _, known := s.buckets[bucket]; !known {
+			notes = append(notes, fmt.Sprintf("%s names bucket %s, which no shard owns", c.Config.Path, refusal.Arg(bucket)))
+		}
+	}
+	live, err := c.Catalog.Live(ctx)
+	if err != nil {
+		return in, nil, err
+	}
+	for _, m := range live {
+		size := s.buckets[m.Bucket]
+		if m.Goal == catalog.Cutover && size.Shard == m.Source {
+			size.Shard = m.Target
+			s.buckets[m.Bucket] = size
+		}
+		if size.Shard == drain && drain != "" {
+			return in, nil, refusal.New(refusal.Refused, "bucket %s has a live move from %s to %s", refusal.Arg(m.Bucket), m.Source, m.Target).
+				Then("let that finish, or run: bucketshift cancel %s", refusal.Arg(m.Bucket))
+		}
+		pinned[m.Bucket], isolated[m.Bucket] = true, false
+		notes = append(notes, fmt.Sprintf("bucket %s has a live move; the plan leaves it on %s", refusal.Arg(m.Bucket), size.Shard))
+	}
+	reserved, count := map[string]bool{}, map[string]int{}
+	for bucket, size := range s.buckets {
+		b := planner.Bucket{ID: bucket, Shard: size.Shard, Bytes: size.Bytes, Load: s.load[bucket], Pinned: pinned[bucket], Alone: isolated[bucket]}
+		reserved[b.Shard], count[b.Shard] = b.Alone, count[b.Shard]+1
+		if drain != "" {
+			b.Pinned, b.Alone = b.Pinned || b.Shard != drain, false
+		}
+		in.Buckets = append(in.Buckets, b)
+	}
+	for _, shard := range shardsOf(c.Config) {
+		shard.Other, shard.Drain = s.other[shard.Name], shard.Name == drain
+		shard.Closed = shard.Closed || drain != "" && reserved[shard.Name] && count[shard.Name] == 1
+		in.Shards = append(in.Shards, shard)
+	}
+	return in, notes, nil
+}
+
+func (s *survey) move(bucket, target string) Move {
+	size := s.buckets[bucket]
+	return Move{Bucket: bucket, Source: size.Shard, Target: target, Bytes: size.Bytes, Rows: size.Rows}
+}
+
+func (s *survey) describe(cfg *config.Config, moves []Move) *Plan {
+	plan := &Plan{By: planner.BySize, Moves: moves, Sampled: s.sampled, Notes: []string{}, Shards: make([]Shard, len(cfg.Shards))}
+	shards, target := map[string]*Shard{}, map[string]string{}
+	for i, name := range cfg.ShardNames() {
+		plan.Shards[i].Name, shards[name] = name, &plan.Shards[i]
+	}
+	rate := float64(min(moveRate, cmp.Or(cfg.MaxCopyRate, moveRate)))
+	busy := map[string]float64{} // seconds of moves after the canary, by shard
+	var canary, rest float64
+	for i, m := range moves {
+		target[m.Bucket] = m.Target
+		plan.Bytes += m.Bytes
+		shards[m.Target].NeedsBytes += m.Bytes
+		seconds := moveSeconds + float64(m.Bytes)/rate
+		if i == 0 {
+			canary = seconds
+			continue
+		}
+		for _, name := range []string{m.Source, m.Target} {
+			busy[name] += seconds
+			rest = max(rest, seconds, busy[name]/float64(cfg.MaxMovesPerShard))
+		}
+	}
+	plan.EstimatedSeconds = canary + rest
+	for bucket, size := range s.buckets {
+		if owner := shards[size.Shard]; owner != nil {
+			owner.Before.add(size, s.load[bucket])
+			shards[cmp.Or(target[bucket], size.Shard)].After.add(size, s.load[bucket])
+		}
+	}
+	return plan
+}
