@@ -1,9 +1,7 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"fmt"
 	"maps"
 	"os"
 	"slices"
@@ -18,12 +16,15 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
+// A watch says that it is out of date after this long without an answer.
+const watchTimeout = 10 * time.Second
+
 func statusCommand(app *app) *cobra.Command {
 	var idle, watch bool
 	cmd := &cobra.Command{
 		Use:               "status [BUCKET]",
 		Short:             "Show routes and moves",
-		Long:              "Show routes and moves, after correcting the catalog from the guards. With a bucket, also each move's history.",
+		Long:              "Show routes and moves, after correcting the catalog from the guards.\nWith a bucket, also show each move's history.",
 		Example:           "  bucketshift status\n  bucketshift status --idle && ./deploy",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: app.completeBucket,
@@ -46,11 +47,11 @@ func statusCommand(app *app) *cobra.Command {
 			if err := app.print(status, func() { display.Status(os.Stdout, status) }); err != nil || !idle || status.Idle() {
 				return err
 			}
-			return refusal.New(refusal.Refused, "a move is live")
+			return refusal.New(refusal.Refused, "a move is live").Then("to wait until none is, add --watch")
 		}),
 	}
 	cmd.Flags().BoolVar(&idle, "idle", false, "exit 3 while a move is live; with --watch, wait until none is")
-	cmd.Flags().BoolVar(&watch, "watch", false, "redraw every second")
+	cmd.Flags().BoolVar(&watch, "watch", false, "redraw every second; with --json, print one value each time")
 	return cmd
 }
 
@@ -70,26 +71,24 @@ func reconciledStatus(ctx context.Context, c *cluster.Cluster, bucket *string) (
 }
 
 func (a *app) watchStatus(ctx context.Context, c *cluster.Cluster, bucket *string, status cluster.Status, untilIdle bool) error {
+	screen := display.NewScreen(os.Stdout)
 	for {
-		err := a.print(status, func() {
-			var screen bytes.Buffer // drawn in one write, so that it does not flicker
-			if display.IsTerminal(os.Stdout) {
-				screen.WriteString("\x1b[H\x1b[2J")
-			}
-			fmt.Fprintf(&screen, "%s\n\n", time.Now().Format(time.DateTime))
-			display.Status(&screen, status)
-			fmt.Println(&screen)
-		})
-		if err != nil || untilIdle && status.Idle() {
+		if err := a.print(status, func() { screen.Draw(status) }); err != nil || untilIdle && status.Idle() {
 			return err
 		}
 		if err := pg.Sleep(ctx, time.Second); err != nil {
 			return err
 		}
-		if latest, err := c.Status(ctx, bucket); err == nil {
-			status = latest
-		} else {
+		reading, cancel := context.WithTimeout(ctx, watchTimeout)
+		latest, err := c.Status(reading, bucket)
+		cancel()
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
 			status.Warnings = []string{"this is out of date: " + refusal.From(err).Problem}
+		default:
+			status = latest
 		}
 	}
 }

@@ -2,17 +2,21 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"github.com/bucketshift/bucketshift/internal/display"
 	"github.com/bucketshift/bucketshift/internal/mover"
 )
 
 func tuneCommand(app *app) *cobra.Command {
 	var flags moveFlags
 	cmd := app.bucketCommand(cobra.Command{
-		Use:     "tune BUCKET",
-		Short:   "Change a running move's copy rate or workers",
+		Use:   "tune BUCKET",
+		Short: "Change a running move's copy rate, workers or throttle",
+		Long: `Change the pace of a bucket's live move. Its driver follows within a second, and
+the choice holds until the move ends. --throttle-writers=false lifts the delay.`,
 		Example: "  bucketshift tune 42 --max-copy-rate 5MB --copy-workers 1",
 	}, func(ctx context.Context, m *mover.Mover, bucket string) error {
 		options, err := flags.options()
@@ -20,10 +24,13 @@ func tuneCommand(app *app) *cobra.Command {
 			return err
 		}
 		move, err := m.Tune(ctx, bucket, options)
+		if err == nil && !options.ThrottleWriters && flags.cmd.Flags().Changed("throttle-writers") {
+			move, err = m.Catalog.SpareWriters(ctx, move.ID)
+		}
 		if err != nil {
 			return err
 		}
-		return app.printMove(move)
+		return app.print(move, func() { fmt.Println(display.Pace(move, m.Config)) })
 	})
 	flags.addPace(cmd)
 	cmd.MarkFlagsOneRequired("copy-workers", "max-copy-rate", "throttle-writers")

@@ -5,102 +5,103 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/dustin/go-humanize"
 	"github.com/vbauerster/mpb/v8"
 	"github.com/vbauerster/mpb/v8/decor"
 	"golang.org/x/term"
 
 	"github.com/bucketshift/bucketshift/internal/catalog"
-	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// Plain lines come at least this far apart within one step.
-const lineInterval = 2 * time.Second
+const (
+	// Within one step, plain lines come a quarter of its age apart, within these bounds, and only with news.
+	minLineInterval = 2 * time.Second
+	maxLineInterval = time.Minute
+	// With these a bar fits 80 columns, even if the bucket is a UUID.
+	maxNameWidth = 28
+	barWidth     = 20
+	maxNoteLines = 6
+)
 
 // IsTerminal reports whether a person is watching the file.
 func IsTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) && os.Getenv("TERM") != "dumb" }
 
-// Step is a stretch of long work as it stands now.
-type Step struct {
-	Name        string
-	Done, Total int64 // Total is 0 if the work has no measure
-	Unit        string
-	Note        string
-}
-
 // Progress shows one step at a time: as a bar on a terminal, and as plain lines otherwise.
 // It is also the writer for logs, which go above the bar.
 type Progress struct {
-	mu      sync.Mutex
-	out     *os.File
+	mu       sync.Mutex
+	out      io.Writer
+	terminal bool
+	step     Step
+	began    time.Time
+	speed    speedometer
+
 	bars    *mpb.Progress
 	bar     *mpb.Bar
-	text    atomic.Pointer[string] // beside the bar
-	step    Step
-	first   Step
-	began   time.Time
+	caption atomic.Pointer[caption]
+
 	printed time.Time
-	said    string
+	said    Step
 }
 
+// caption is the text beside a bar and the text below it.
+type caption struct{ measure, note string }
+
 // NewProgress returns a Progress that writes to out.
-func NewProgress(out *os.File) *Progress { return &Progress{out: out} }
+func NewProgress(out *os.File) *Progress { return &Progress{out: out, terminal: IsTerminal(out)} }
 
 func (p *Progress) Write(text []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var out io.Writer = p.out
 	if p.bars != nil {
-		out = p.bars
+		return p.bars.Write(text)
 	}
-	return out.Write(text)
+	return p.out.Write(text)
 }
 
 // Show updates the step, or begins another.
 func (p *Progress) Show(s Step) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	isNew := s.Name != p.step.Name
-	if isNew || s.Total != p.step.Total || s.Done < p.step.Done {
-		p.first, p.began = s, time.Now()
+	last := p.step
+	if p.step = s; s.Name != last.Name {
+		p.began = time.Now()
 	}
-	text := refusal.Printable(p.describe(s))
-	if !IsTerminal(p.out) {
-		if p.step = s; isNew || text != p.said && time.Since(p.printed) >= lineInterval {
-			fmt.Fprintf(p.out, "%s  %s\n", refusal.Printable(s.Name), text)
-			p.printed, p.said = time.Now(), text
-		}
+	if s.Name != last.Name || s.Total != last.Total || s.Done < last.Done {
+		p.speed = speedometer{}
+	}
+	text := caption{s.measure(p.speed.rate(s.Done)), refusal.Printable(s.Note)}
+	if !p.terminal {
+		p.printLine(s, text)
 		return
 	}
-	if isNew || (s.Total > 0) != (p.step.Total > 0) {
+	p.caption.Store(&text)
+	if s.Name != last.Name || (s.Total > 0) != (last.Total > 0) {
 		p.endBar()
-		p.text.Store(&text)
 		p.beginBar(s)
 	}
-	p.step = s
-	p.text.Store(&text)
 	p.bar.SetTotal(max(s.Total, s.Done, 1), false)
 	p.bar.SetCurrent(s.Done)
 }
 
-func (p *Progress) describe(s Step) string {
-	text := ""
-	if s.Total > 0 {
-		text = fmt.Sprintf("%s of %s %s", humanize.Comma(s.Done), humanize.Comma(max(s.Total, s.Done)), s.Unit)
-		if rate := float64(s.Done-p.first.Done) / time.Since(p.began).Seconds(); rate > 0 && s.Done < s.Total {
-			left := time.Duration(float64(s.Total-s.Done) / rate * float64(time.Second))
-			text += fmt.Sprintf(", %s/s, %s left", humanize.CommafWithDigits(rate, map[bool]int{true: 1}[rate < 10]), left.Round(time.Second))
-		}
-		if s.Note != "" {
-			text += ", "
+func (p *Progress) printLine(s Step, text caption) {
+	interval := min(max(time.Since(p.began)/4, minLineInterval), maxLineInterval)
+	if s == p.said || s.Name == p.said.Name && time.Since(p.printed) < interval {
+		return
+	}
+	line := time.Now().Format(time.TimeOnly) + " " + refusal.Printable(s.Name)
+	for _, part := range []string{text.measure, text.note} {
+		if part != "" {
+			line += ", " + part
 		}
 	}
-	return text + s.Note
+	fmt.Fprintln(p.out, line)
+	p.printed, p.said = time.Now(), s
 }
 
 func (p *Progress) beginBar(s Step) {
@@ -108,12 +109,24 @@ func (p *Progress) beginBar(s Step) {
 		p.bars = mpb.New(mpb.WithOutput(p.out), mpb.WithRefreshRate(100*time.Millisecond))
 	}
 	var filler mpb.BarFillerBuilder = mpb.BarStyle()
-	width := 22
+	width := barWidth
 	if s.Total == 0 {
 		filler, width = mpb.SpinnerStyle(), 1
 	}
-	p.bar = p.bars.New(0, filler, mpb.BarWidth(width), mpb.PrependDecorators(decor.Name(refusal.Printable(s.Name))),
-		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return *p.text.Load() })))
+	// A note is the reason for a wait, so it gets lines of its own. The bar wants one filler for each.
+	note := make([]mpb.BarFiller, maxNoteLines)
+	for i := range note {
+		note[i] = mpb.BarFillerFunc(func(w io.Writer, stat decor.Statistics) (err error) {
+			lines := strings.Split(Wrap(p.caption.Load().note, stat.AvailableWidth-3), "\n")
+			if i < len(lines) && lines[i] != "" {
+				_, err = fmt.Fprintln(w, "  "+lines[i])
+			}
+			return err
+		})
+	}
+	p.bar = p.bars.New(0, filler, mpb.BarWidth(width), mpb.BarBtmExtender(note...),
+		mpb.PrependDecorators(decor.Name(shorten(refusal.Printable(s.Name), maxNameWidth))),
+		mpb.AppendDecorators(decor.Any(func(decor.Statistics) string { return p.caption.Load().measure })))
 }
 
 func (p *Progress) endBar() {
@@ -130,7 +143,7 @@ func (p *Progress) Close() {
 	if p.endBar(); p.bars != nil {
 		p.bars.Wait()
 	}
-	p.bars, p.step = nil, Step{}
+	p.bars, p.step, p.said = nil, Step{}, Step{}
 }
 
 // Move shows a move's phase.
@@ -138,27 +151,4 @@ func (p *Progress) Move(m catalog.Move) {
 	if m.Live {
 		p.Show(StepOf(m))
 	}
-}
-
-// StepOf says what a live move is doing.
-func StepOf(m catalog.Move) Step {
-	s := Step{Name: fmt.Sprintf("bucket %s: %s", m.Bucket, m.Phase), Unit: "rows"}
-	switch {
-	case m.CutOver():
-		s.Note = "recording the old copy"
-	case m.Goal == catalog.Cancel:
-		s.Name = fmt.Sprintf("bucket %s: cancelling", m.Bucket)
-	case m.Phase == catalog.Copying:
-		s.Done, s.Total = m.RowsCovered, m.RowsTotal
-	case m.Phase == catalog.Verifying:
-		s.Done, s.Total = m.RowsVerified, m.RowsTotal
-	case m.Phase == catalog.CatchingUp:
-		s.Note = "lag " + config.Bytes(m.LagBytes).String()
-	case m.Phase == catalog.Ready && m.Goal == catalog.Hold:
-		s.Note = "held in sync until it is cut over or cancelled"
-	}
-	if m.WaitingFor != nil {
-		s.Note = "waiting for " + *m.WaitingFor
-	}
-	return s
 }

@@ -1,6 +1,7 @@
 package display
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -63,15 +64,18 @@ func Routes(out io.Writer, shards []string, routes []catalog.Route) {
 // Status writes routes, moves, and what needs attention.
 func Status(out io.Writer, s cluster.Status) {
 	Routes(out, s.Shards, s.Routes)
-	rows := [][]string{{"MOVE", "BUCKET", "FROM", "TO", "PHASE", "ROWS", "LAG", "RETAINED WAL", "PAUSE", "DRIVER"}}
+	rows := [][]string{{"MOVE", "BUCKET", "FROM", "TO", "PHASE", "ROWS", "LAG", "WAL KEPT", "PAUSE"}}
 	var notes []string
 	for i, m := range s.Moves {
 		if !m.Live && i < len(s.Moves)-maxEndedMoves {
 			continue
 		}
 		rows = append(rows, moveRow(m))
+		if m.Driver != nil {
+			notes = append(notes, fmt.Sprintf("move %d is driven by %s", m.ID, refusal.Printable(m.Driver.Process)))
+		}
 		if m.WaitingFor != nil {
-			notes = append(notes, fmt.Sprintf("move %d is waiting for %s", m.ID, *m.WaitingFor))
+			notes = append(notes, fmt.Sprintf("move %d is waiting for %s", m.ID, refusal.Printable(*m.WaitingFor)))
 		}
 		if m.Error != nil {
 			notes = append(notes, fmt.Sprintf("move %d: %s", m.ID, *m.Error))
@@ -99,7 +103,7 @@ func Status(out io.Writer, s cluster.Status) {
 }
 
 func moveRow(m catalog.Move) []string {
-	phase, rows, lag, retained, pause, driver := string(m.Phase), humanize.Comma(m.RowsCopied), "-", "-", "-", "-"
+	phase, rows, lag, retained, pause := string(m.Phase), humanize.Comma(m.RowsCopied), "-", "-", "-"
 	if step := StepOf(m); m.Live && step.Total > 0 {
 		phase += fmt.Sprintf(" %d%%", min(100, 100*step.Done/step.Total))
 	}
@@ -110,17 +114,19 @@ func moveRow(m catalog.Move) []string {
 		phase += " (cancelling)"
 	case m.Live && m.Paused:
 		phase += " (paused)"
+	case m.Live && m.Phase == catalog.Ready && m.Goal == catalog.Hold:
+		phase += " (held)"
 	}
 	if m.Live {
 		retained = config.Bytes(m.RetainedWALBytes).String()
 	}
-	if m.Driver != nil {
-		lag, driver = config.Bytes(m.LagBytes).String(), m.Driver.Process
+	if m.Live && m.Driver != nil {
+		lag = config.Bytes(m.LagBytes).String()
 	}
 	if m.PauseMS != nil {
 		pause = fmt.Sprintf("%.1f ms", *m.PauseMS)
 	}
-	return []string{fmt.Sprint(m.ID), m.Bucket, m.Source, m.Target, phase, rows, lag, retained, pause, driver}
+	return []string{fmt.Sprint(m.ID), m.Bucket, m.Source, m.Target, phase, rows, lag, retained, pause}
 }
 
 // Outcome sums a move up in a sentence.
@@ -144,4 +150,14 @@ func Outcome(m catalog.Move) string {
 		return fmt.Sprintf("the move of %s to %s is paused; its stream goes on while a process drives it", bucket, m.Target)
 	}
 	return fmt.Sprintf("the move of %s to %s is %s", bucket, m.Target, m.Phase)
+}
+
+// Pace says how fast a move may go.
+func Pace(m catalog.Move, c *config.Config) string {
+	rate := "no limit"
+	if limit := *cmp.Or(m.Options.MaxCopyRate, &c.MaxCopyRate); limit > 0 {
+		rate = config.Bytes(limit).String() + "/s"
+	}
+	return fmt.Sprintf("bucket %s: copy rate %s, copy workers %d, throttle writers %s", refusal.Arg(m.Bucket), rate,
+		cmp.Or(m.Options.CopyWorkers, c.CopyWorkers), map[bool]string{true: "on", false: "off"}[m.Options.ThrottleWriters])
 }

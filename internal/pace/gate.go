@@ -3,7 +3,11 @@ package pace
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,13 +22,22 @@ type Limits struct {
 	Paused  bool
 }
 
-// Under strain one worker runs, and rests this many times as long as it worked.
 const (
+	// Under strain one worker runs, and rests this many times as long as it worked.
 	restFactor = 4
 	maxRest    = 5 * time.Second
+	// Work that waits asks again this often.
+	pollInterval = 20 * time.Millisecond
+	// A reason outlasts its wait, or it would flicker between two pieces of work.
+	reasonLasts = time.Second
+	// unknownCost is the guess before any piece of a kind has ended.
+	unknownCost = -1
 )
 
 // Gate admits pieces of work.
+//
+// A piece's bytes are known only when it ends. Charged then, a rate would let all workers start at once,
+// and then none for a long time. So a piece pays a deposit, which is what the last one cost.
 type Gate struct {
 	mu      sync.Mutex
 	limits  Limits
@@ -34,18 +47,20 @@ type Gate struct {
 	paid    time.Time
 	rest    time.Time
 	reason  string
+	waited  time.Time
 	freed   chan struct{}
 }
 
 // New returns a gate.
 func New(limits Limits) *Gate {
-	return &Gate{limits: limits, strains: map[string]string{}, freed: make(chan struct{}, 1)}
+	return &Gate{limits: limits, strains: map[string]string{}, paid: time.Now(), freed: make(chan struct{}, 1)}
 }
 
 // Set changes the limits.
 func (g *Gate) Set(limits Limits) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	g.pay()
 	g.limits = limits
 }
 
@@ -56,7 +71,7 @@ func (g *Gate) Limits() Limits {
 	return g.limits
 }
 
-// Strain says why a server needs a rest, or with "" that it does not.
+// Strain says what a server's rest waits for, or with "" that it needs none.
 func (g *Gate) Strain(server, reason string) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -65,62 +80,77 @@ func (g *Gate) Strain(server, reason string) {
 	}
 }
 
-// Reason says what last held work back, or "".
+// Reason says what holds work back, in words that follow "waiting for", or is "".
 func (g *Gate) Reason() string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	if time.Since(g.waited) > reasonLasts {
+		return ""
+	}
 	return g.reason
 }
 
-func (g *Gate) setReason(reason string) {
+func (g *Gate) forgetReason() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.reason = reason
+	g.reason = ""
 }
 
-func (g *Gate) tryEnter() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	now := time.Now()
-	if g.debt -= now.Sub(g.paid).Seconds() * float64(g.limits.Rate); g.debt < 0 || g.limits.Rate == 0 {
+// pay lets time work the debt off. It saves up only as much as waking late would lose.
+func (g *Gate) pay() {
+	now, rate := time.Now(), float64(g.limits.Rate)
+	if g.debt = max(g.debt-now.Sub(g.paid).Seconds()*rate, -pollInterval.Seconds()*rate); rate == 0 {
 		g.debt = 0
 	}
-	g.paid, g.reason = now, ""
-	workers := g.limits.Workers
-	if g.limits.Rate > 0 {
-		workers = 1 // work is charged when it ends, so more would only come in bursts
-		g.reason = "max_copy_rate, " + config.Bytes(g.limits.Rate).String() + "/s"
-	}
-	for _, strain := range g.strains {
-		workers, g.reason = 1, "slowed down: "+strain
-	}
-	if g.limits.Paused || g.running >= workers || g.debt > 0 || len(g.strains) > 0 && now.Before(g.rest) {
-		return false
-	}
-	g.running++
-	return true
+	g.paid = now
 }
 
-func (g *Gate) enter(ctx context.Context) error {
+// tryEnter admits a piece that is thought to cost this many bytes, and returns its deposit.
+func (g *Gate) tryEnter(cost int64) (deposit int64, admitted bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.pay()
+	switch limited := g.limits.Rate > 0; {
+	case len(g.strains) > 0 && (g.running > 0 || time.Now().Before(g.rest)):
+		g.reason, g.waited = strings.Join(slices.Sorted(maps.Values(g.strains)), ", and ")+"; the work is slowed down", time.Now()
+	case g.debt > 0:
+		g.reason, g.waited = "max_copy_rate, "+config.Bytes(g.limits.Rate).String()+"/s", time.Now()
+	case g.limits.Paused, g.running >= g.limits.Workers, limited && cost == unknownCost && g.running > 0:
+	default:
+		if g.running++; limited {
+			deposit = max(cost, 0)
+		}
+		g.debt += float64(deposit)
+		return deposit, true
+	}
+	return 0, false
+}
+
+func (g *Gate) enter(ctx context.Context, cost func() int64) (deposit int64, err error) {
 	for ctx.Err() == nil {
-		if g.tryEnter() {
-			return nil
+		if deposit, admitted := g.tryEnter(cost()); admitted {
+			return deposit, nil
 		}
 		select {
 		case <-ctx.Done():
 		case <-g.freed:
-		case <-time.After(20 * time.Millisecond):
+		case <-time.After(pollInterval):
 		}
 	}
-	return context.Cause(ctx)
+	return 0, context.Cause(ctx)
 }
 
-func (g *Gate) leave(bytes int64, took time.Duration) {
+func (g *Gate) charge(bytes int64, took time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.debt += float64(bytes)
+	g.rest = time.Now().Add(min(restFactor*took, maxRest))
+}
+
+func (g *Gate) leave() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.running--
-	g.debt += float64(bytes)
-	g.rest = time.Now().Add(min(restFactor*took, maxRest))
 	select {
 	case g.freed <- struct{}{}:
 	default:
@@ -129,26 +159,31 @@ func (g *Gate) leave(bytes int64, took time.Duration) {
 
 // Pass charges for work that was done outside Each, and waits until more may begin.
 func (g *Gate) Pass(ctx context.Context, bytes int64, took time.Duration) error {
-	defer g.setReason("")
-	if err := g.enter(ctx); err != nil {
+	g.charge(bytes, took)
+	if _, err := g.enter(ctx, func() int64 { return 0 }); err != nil {
 		return err
 	}
-	g.leave(bytes, took)
+	g.leave()
 	return nil
 }
 
 // Each runs work on the items as the gate allows. work returns the bytes that count against the rate.
 func Each[T any](ctx context.Context, g *Gate, items []T, work func(ctx context.Context, item T) (int64, error)) error {
-	defer g.setReason("")
+	defer g.forgetReason()
+	var cost atomic.Int64
+	cost.Store(unknownCost)
 	group, running := errgroup.WithContext(ctx)
 	for _, item := range items {
-		if g.enter(running) != nil {
+		deposit, err := g.enter(running, cost.Load)
+		if err != nil {
 			break
 		}
 		group.Go(func() error {
+			defer g.leave()
 			began := time.Now()
 			bytes, err := work(running, item)
-			g.leave(bytes, time.Since(began))
+			g.charge(bytes-deposit, time.Since(began))
+			cost.Store(bytes)
 			return err
 		})
 	}

@@ -1,0 +1,88 @@
+package display
+
+import (
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/mattn/go-runewidth"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/cluster"
+)
+
+// lines shows a step ten times a second, on synctest's clock, and returns the plain lines without their times.
+func lines(t *testing.T, span time.Duration, step func(tick int64) Step) (printed []string) {
+	t.Helper()
+	synctest.Test(t, func(*testing.T) {
+		var out strings.Builder
+		p := &Progress{out: &out}
+		for tick := range int64(span / (100 * time.Millisecond)) {
+			p.Show(step(tick))
+			time.Sleep(100 * time.Millisecond)
+		}
+		for line := range strings.Lines(out.String()) {
+			printed = append(printed, strings.TrimSpace(line[len(time.TimeOnly):]))
+		}
+	})
+	return printed
+}
+
+func TestAHeldMoveIsOneLine(t *testing.T) {
+	got := lines(t, time.Hour, func(tick int64) Step {
+		return StepOf(catalog.Move{Bucket: "42", Phase: catalog.Ready, Goal: catalog.Hold, Progress: catalog.Progress{ChangesApplied: tick, LagBytes: tick}})
+	})
+	if len(got) != 1 || got[0] != "bucket 42: ready, held in sync until it is cut over or cancelled" {
+		t.Fatalf("%q", got)
+	}
+}
+
+func TestLongWorkIsALineAMinute(t *testing.T) {
+	got := lines(t, time.Hour, func(tick int64) Step {
+		return Step{Name: "copying", Done: 1500 * tick, Total: 90_000_000, Unit: "rows"}
+	})
+	if len(got) < 60 || len(got) > 80 || got[1] != "copying, 30k of 90M rows, 15k/s, 100m left" {
+		t.Fatalf("%d lines, which begin %q", len(got), got[:2])
+	}
+}
+
+func TestTheRateFollowsAChangeOfPace(t *testing.T) {
+	got := lines(t, 10*time.Minute, func(tick int64) Step {
+		return Step{Name: "copying", Done: 10*tick + 990*min(tick, 3000), Total: 9_000_000, Unit: "rows"}
+	})
+	if last := got[len(got)-1]; !strings.HasSuffix(last, ", 100/s, 17h left") {
+		t.Fatal(last)
+	}
+}
+
+func TestTextFits(t *testing.T) {
+	if got := shorten("bucket 3f2a1b9c-7e55-4c1d-9a40-0b6f5d2e8c11: copying", maxNameWidth); got != "bucket 3f2a1b9c-7e…: copying" {
+		t.Error(got)
+	}
+	text := "waiting for " + strings.Repeat("租户", 30) + " and a few more words after that one"
+	wrapped := Wrap(text, 21)
+	for line := range strings.SplitSeq(wrapped, "\n") {
+		if runewidth.StringWidth(line) > 21 {
+			t.Errorf("too wide: %s", line)
+		}
+	}
+	if strings.Join(strings.Fields(wrapped), "") != strings.Join(strings.Fields(text), "") {
+		t.Errorf("text is lost: %s", wrapped)
+	}
+}
+
+func TestUsersTextCannotActOnATerminal(t *testing.T) {
+	const raw, escaped = "a\x1b[2J\r\n\t\u202eb", `a\x1b[2J\r\n\t\u202eb`
+	move := catalog.Move{
+		Bucket: raw, Source: "s0", Target: "s1", Phase: catalog.Copying, Live: true,
+		Driver: &catalog.Driver{Process: raw}, Progress: catalog.Progress{WaitingFor: new(raw)},
+	}
+	var out strings.Builder
+	Status(&out, cluster.Status{Routes: []catalog.Route{{Bucket: raw}}, Moves: []catalog.Move{move}})
+	(&Progress{out: &out}).Move(move)
+	out.WriteString(Outcome(move))
+	if got := out.String(); strings.ContainsAny(got, "\x1b\r\t\u202e") || strings.Count(got, escaped) != 7 {
+		t.Fatalf("%q", got)
+	}
+}
