@@ -76,6 +76,7 @@ Exit status: 0 done; 1 failed; 2 bad usage or configuration; 3 refused or given 
 	root.SetVersionTemplate("{{versionText}}\n")
 	root.AddCommand(
 		demoCommand(app),
+		manCommand(),
 
 		serveCommand(app),
 
