@@ -9,17 +9,19 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/display"
+	"github.com/bucketshift/bucketshift/internal/rebalance"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
 func initCommand(app *app) *cobra.Command {
 	var options cluster.InitOptions
+	var buckets int
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Install or upgrade the bucketshift schema, and register the buckets",
 		Long: `Install or upgrade the bucketshift schema on every shard and in the catalog, and register each bucket
 on the shard that has its rows. Run it again after adding a shard or changing default_shard.`,
-		Example: "  bucketshift init\n  bucketshift init --copy-schema --interleave-sequences 16",
+		Example: "  bucketshift init\n  bucketshift init --copy-schema --interleave-sequences 16\n  bucketshift init --buckets 256",
 		Args:    arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if n := options.Interleave; cmd.Flags().Changed("interleave-sequences") && (n < 1 || n > 65536) {
@@ -29,11 +31,22 @@ on the shard that has its rows. Run it again after adding a shard or changing de
 			if err != nil {
 				return err
 			}
+			var dealt []string
+			if cmd.Flags().Changed("buckets") {
+				if dealt, err = rebalance.Deal(cfg, buckets); err != nil {
+					return err
+				}
+			}
 			c, err := cluster.Init(cmd.Context(), cfg, options)
 			if err != nil {
 				return err
 			}
 			defer c.Close()
+			if dealt != nil {
+				if err := rebalance.Register(cmd.Context(), c, dealt); err != nil {
+					return err
+				}
+			}
 			status, err := c.Status(cmd.Context(), nil)
 			if err != nil {
 				return err
@@ -46,5 +59,6 @@ on the shard that has its rows. Run it again after adding a shard or changing de
 	}
 	cmd.Flags().BoolVar(&options.CopySchema, "copy-schema", false, "give each shard without tables the schema of the others, through pg_dump")
 	cmd.Flags().IntVar(&options.Interleave, "interleave-sequences", 0, "alter sequences so that up to `N` shards never issue the same id")
+	cmd.Flags().IntVar(&buckets, "buckets", 0, "for a new application, also register buckets 0 to `N`-1, over the shards by weight")
 	return cmd
 }

@@ -84,6 +84,8 @@ Exit status: 0 done; 1 failed; 2 bad usage or configuration; 3 refused or given 
 
 		moveCommand(app), cutoverCommand(app), verifyCommand(app), cancelCommand(app), rollbackCommand(app), cleanupCommand(app),
 
+		planCommand(app), rebalanceCommand(app), drainCommand(app),
+
 		statusCommand(app), pauseCommand(app), resumeCommand(app), tuneCommand(app), freezeCommand(app), unfreezeCommand(app),
 	)
 	root.InitDefaultHelpCmd()

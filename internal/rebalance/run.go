@@ -139,3 +139,6 @@ func (r *Run) Outcome() error {
 	}
 	return nil
 }
+
+// Held reports whether the step's move is ready and not cut over.
+func (s Step) Held() bool { return s.State == Moving && s.Phase != nil && *s.Phase == catalog.Ready }

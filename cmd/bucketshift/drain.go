@@ -1,0 +1,66 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/rebalance"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func drainCommand(app *app) *cobra.Command {
+	flags := runFlags{app: app}
+	cmd := &cobra.Command{
+		Use:   "drain SHARD",
+		Short: "Move every bucket off a shard, and say whether it is safe to remove",
+		Long: `Empty a shard, as a rebalance in which no other shard's buckets move; rebalance --pause, --resume and
+--cancel act on it. Run again, the command carries on, or only says whether the shard is safe to remove.`,
+		Example:           "  bucketshift drain s1",
+		Args:              arguments("SHARD"),
+		ValidArgsFunction: app.completeShard,
+		RunE: app.withMover(func(ctx context.Context, m *mover.Mover, args []string) error {
+			if _, err := m.Config.Shard(args[0]); err != nil {
+				return err
+			}
+			flags.Drain = args[0]
+			options, err := flags.options()
+			if err != nil {
+				return err
+			}
+			run, err := flags.begin(ctx, m, options)
+			if err == nil {
+				run, err = flags.attend(ctx, m, run)
+			}
+			if err != nil {
+				return err
+			}
+			removal, err := rebalance.CheckRemoval(ctx, m.Cluster, flags.Drain)
+			if err != nil {
+				return err
+			}
+			err = app.print(runResult{flags.made, run, &removal}, func() {
+				flags.show(run, false)
+				if removal.Safe {
+					fmt.Printf("%s is safe to remove: take it out of %s and of the clients\n", removal.Shard, refusal.Printable(m.Config.Path))
+					return
+				}
+				fmt.Printf("%s is not safe to remove yet:\n", removal.Shard)
+				for _, obstacle := range removal.Obstacles {
+					fmt.Println("  " + refusal.Printable(obstacle))
+				}
+				if !m.Config.Placement[removal.Shard].Closed {
+					fmt.Printf("so that no rebalance fills it again, set closed = true under [placement.%q]\n", removal.Shard)
+				}
+			})
+			if err != nil {
+				return err
+			}
+			return flags.outcome(run)
+		}),
+	}
+	flags.add(cmd)
+	return cmd
+}

@@ -1,0 +1,223 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/bucketshift/bucketshift/internal/display"
+	"github.com/bucketshift/bucketshift/internal/mover"
+	"github.com/bucketshift/bucketshift/internal/rebalance"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func rebalanceCommand(app *app) *cobra.Command {
+	flags := runFlags{app: app}
+	var status, pause, resume, cancel bool
+	cmd := &cobra.Command{
+		Use:   "rebalance",
+		Short: "Plan, ask, and move buckets until the shards are even",
+		Long: `Show a plan, ask, and carry it out. The smallest bucket goes first and alone, as a canary. If it is over
+its limits, or any move fails, no other begins until --resume. Run again, the command carries on.`,
+		Example: "  bucketshift rebalance\n  bucketshift rebalance --plan grow.plan --yes --detach\n  bucketshift rebalance --pause",
+		Args:    arguments(),
+		RunE: app.withMover(func(ctx context.Context, m *mover.Mover, _ []string) error {
+			options, err := flags.options()
+			if err != nil {
+				return err
+			}
+			var run *rebalance.Run
+			switch {
+			case status:
+				run, err = rebalance.Current(ctx, m.Cluster)
+			case pause:
+				run, err = rebalance.Pause(ctx, m)
+			case resume:
+				run, err = rebalance.Resume(ctx, m, options.Move)
+			case cancel:
+				run, err = rebalance.Cancel(ctx, m)
+			default:
+				run, err = flags.begin(ctx, m, options)
+			}
+			if err == nil && !status && !pause {
+				run, err = flags.attend(ctx, m, run)
+			}
+			if err != nil {
+				return err
+			}
+			if err := app.print(runResult{Plan: flags.made, Run: run}, func() { flags.show(run, status) }); err != nil || status || pause || cancel {
+				return err
+			}
+			return flags.outcome(run)
+		}),
+	}
+	flags.add(cmd)
+	cmd.Flags().StringVar(&flags.file, "plan", "", "run the plan in this `FILE`, from plan --out")
+	cmd.Flags().BoolVar(&status, "status", false, "only show the latest rebalance")
+	cmd.Flags().BoolVar(&pause, "pause", false, "pause the moves under way, and begin no other")
+	cmd.Flags().BoolVar(&resume, "resume", false, "let a paused or stopped rebalance go on")
+	cmd.Flags().BoolVar(&cancel, "cancel", false, "abandon every move that is not cut over")
+	for _, shaping := range []string{"by", "threshold", "look"} {
+		cmd.MarkFlagsMutuallyExclusive("plan", "status", "pause", "resume", "cancel", shaping)
+	}
+	return cmd
+}
+
+// runResult is what rebalance and drain print under --json.
+type runResult struct {
+	Plan *rebalance.Plan `json:"plan"` // nil unless this command made it
+	Run  *rebalance.Run  `json:"run"`  // nil if there was nothing to move
+	*rebalance.Removal
+}
+
+// runFlags are what rebalance and drain share.
+type runFlags struct {
+	planFlags
+	app                  *app
+	move                 moveFlags
+	file                 string
+	yes, detach          bool
+	maxPause, maxLatency time.Duration
+
+	made *rebalance.Plan
+}
+
+func (f *runFlags) add(cmd *cobra.Command) {
+	f.planFlags.add(cmd)
+	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVar(&f.detach, "detach", false, "leave the work to serve")
+	cmd.Flags().DurationVar(&f.maxPause, "canary-pause", 0, "stop if the canary's writers pause for longer (default max_pause)")
+	cmd.Flags().DurationVar(&f.maxLatency, "canary-latency", rebalance.DefaultMaxLatency, "stop if the median commit on the canary's shards takes longer")
+	f.move.addCutover(cmd, "give a cutover up this long after its move is ready")
+	f.move.addPace(cmd)
+}
+
+func (f *runFlags) options() (rebalance.Options, error) {
+	if f.maxLatency <= 0 || f.maxPause <= 0 && f.move.cmd.Flags().Changed("canary-pause") {
+		return rebalance.Options{}, refusal.New(refusal.Usage, "a canary's limit must be above 0").Then("give a time such as 100ms")
+	}
+	options, err := f.move.options()
+	limits := rebalance.Limits{MaxPauseMS: rebalance.Milliseconds(f.maxPause), MaxLatencyMS: rebalance.Milliseconds(f.maxLatency)}
+	return rebalance.Options{Move: options, Limits: limits}, err
+}
+
+// begin returns the run to attend: the live one if that is what is asked for, else a new one, or nil if there is nothing to move.
+func (f *runFlags) begin(ctx context.Context, m *mover.Mover, options rebalance.Options) (*rebalance.Run, error) {
+	var file *rebalance.File
+	run, err := rebalance.Current(ctx, m.Cluster)
+	if err == nil && f.file != "" {
+		file, err = rebalance.ReadFile(f.file)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if run != nil && run.Live {
+		same := f.Drain == "" || run.Drain != nil && *run.Drain == f.Drain
+		if file != nil {
+			if same, err = file.Covers(ctx, m.Cluster, run); err != nil {
+				return nil, err
+			}
+		}
+		if !same {
+			return nil, rebalance.ErrLive
+		}
+		m.Log.Info().Msgf("rebalance %d is %s already; it keeps its plan and options", run.ID, run.State)
+		return run, nil
+	}
+	if file != nil {
+		f.made, err = file.Plan(ctx, m.Cluster)
+	} else {
+		f.made, err = f.plan(ctx, f.app, m)
+	}
+	if err != nil {
+		return nil, err
+	}
+	ask := !f.yes && len(f.made.Moves) > 0
+	if !f.app.json {
+		display.Plan(os.Stdout, f.made)
+	} else if ask {
+		display.Plan(os.Stderr, f.made)
+	}
+	if ask {
+		err = confirm(ctx, os.Stdin)
+	}
+	if err != nil || len(f.made.Moves) == 0 {
+		return nil, err
+	}
+	return rebalance.Start(ctx, m.Cluster, f.made, options)
+}
+
+func confirm(ctx context.Context, in io.Reader) error {
+	fmt.Fprint(os.Stderr, "Make these moves? [y/N] ")
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(io.LimitReader(in, 1024)).ReadString('\n') // no answer is a no
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case <-ctx.Done():
+		fmt.Fprintln(os.Stderr)
+		return ctx.Err()
+	case answer := <-answers:
+		if !display.IsTerminal(os.Stdin) {
+			fmt.Fprintln(os.Stderr)
+		}
+		if answer == "y" || answer == "yes" {
+			return nil
+		}
+		return refusal.New(refusal.Refused, "nothing was moved").Then("answer y, or add --yes")
+	}
+}
+
+func (f *runFlags) attend(ctx context.Context, m *mover.Mover, run *rebalance.Run) (*rebalance.Run, error) {
+	if run == nil || !run.Live {
+		return run, nil
+	}
+	if f.detach {
+		if served, _ := m.Catalog.Served(ctx); !served {
+			m.Log.Warn().Msg("no serve is running, so the rebalance waits; run: bucketshift serve, or: bucketshift rebalance")
+		}
+		return run, nil
+	}
+	if run.State == rebalance.Paused {
+		m.Log.Info().Msg("to let it go on, run: bucketshift rebalance --resume")
+	}
+	run, err := rebalance.Attend(ctx, m, run.ID, f.app.progress.Run)
+	if ctx.Err() != nil {
+		return nil, refusal.New(refusal.Interrupted, "interrupted; unless another process drives the moves under way, their slots retain WAL").
+			Then("to carry on, run: bucketshift rebalance\n  to abandon the rest, run: bucketshift rebalance --cancel")
+	}
+	if err == nil && run.State == rebalance.Stopped && slices.ContainsFunc(run.Steps, rebalance.Step.Held) {
+		m.Log.Warn().Msg("a move is held; unless a serve drives it, its slot retains WAL until you resume or cancel")
+	}
+	return run, err
+}
+
+func (f *runFlags) show(run *rebalance.Run, withError bool) {
+	if run == nil {
+		if f.made == nil {
+			fmt.Println("there has been no rebalance")
+		}
+		return
+	}
+	if display.Run(os.Stdout, run); withError && run.Error != nil {
+		fmt.Println(refusal.PrintableLines(*run.Error))
+	}
+	if run.State == rebalance.Done && run.MovesDone > 0 && f.Drain == "" && !withError {
+		fmt.Println("each old copy stays on its source until: bucketshift cleanup BUCKET")
+	}
+}
+
+func (f *runFlags) outcome(run *rebalance.Run) error {
+	if run == nil || f.detach && run.State != rebalance.Stopped {
+		return nil
+	}
+	return run.Outcome()
+}

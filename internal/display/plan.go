@@ -1,0 +1,134 @@
+package display
+
+import (
+	"fmt"
+	"io"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/planner"
+	"github.com/bucketshift/bucketshift/internal/rebalance"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+const (
+	shareWidth = 24
+	// Beyond this a list of moves is cut short; --json and --out have all of it.
+	maxPlanMoves = 200
+)
+
+// Plan writes each shard before and after, the moves in order, and what they cost.
+func Plan(out io.Writer, p *rebalance.Plan) {
+	planShards(out, p)
+	if len(p.Moves) > 0 {
+		rows := [][]string{{"#", "BUCKET", "FROM", "TO", "SIZE", "ROWS"}}
+		for i, m := range p.Moves[:min(len(p.Moves), maxPlanMoves)] {
+			rows = append(rows, []string{fmt.Sprint(i + 1), m.Bucket, m.Source, m.Target, config.Bytes(m.Bytes).String(), humanize.Comma(m.Rows)})
+		}
+		rows[1] = append(rows[1], "(canary)")
+		fmt.Fprintln(out)
+		if Table(out, rows); len(p.Moves) > maxPlanMoves {
+			fmt.Fprintf(out, "and %s more; plan --out FILE lists them all\n", humanize.Comma(int64(len(p.Moves)-maxPlanMoves)))
+		}
+		fmt.Fprintf(out, "\n%s, %s, roughly %s\n", movesText(int64(len(p.Moves))), config.Bytes(p.Bytes), time.Duration(math.Ceil(p.EstimatedSeconds))*time.Second)
+	} else {
+		fmt.Fprintln(out, "\nnothing to move")
+	}
+	if s := p.Spread; s != nil && p.Drain == "" {
+		fmt.Fprintf(out, "by %s, the furthest shard is %.1f%% from its share now, and %.1f%% after; the threshold is %.4g%%\n", p.By, 100*s.Before, 100*s.After, 100*s.Threshold)
+		if s.After > s.Threshold+0.0005 {
+			fmt.Fprintln(out, "no closer plan is worth its bytes: the buckets are too few or too large, or pins and capacities are in the way")
+		}
+	}
+	if p.Sampled {
+		fmt.Fprintln(out, "large tables were sampled, so sizes are estimates")
+	}
+	for _, note := range p.Notes {
+		fmt.Fprintln(out, refusal.Printable(note))
+	}
+}
+
+func planShards(out io.Writer, p *rebalance.Plan) {
+	var most, load int64
+	for _, s := range p.Shards {
+		most, load = max(most, s.Before.Amount(p.By), s.After.Amount(p.By)), load+s.Before.Load
+	}
+	rows := [][]string{{"SHARD", "", strings.ToUpper("by " + string(p.By)), "BUCKETS", "SIZE", "ROWS"}}
+	withLoad := load > 0 || p.By == planner.ByLoad
+	if withLoad {
+		rows[0] = append(rows[0], "WRITES/S")
+	}
+	rows[0] = append(rows[0], "SPACE NEEDED")
+	add := func(name, when string, h rebalance.Holding, needs string) {
+		filled := int(math.Round(shareWidth * float64(h.Amount(p.By)) / float64(max(most, 1))))
+		row := []string{
+			name, when, strings.Repeat("#", filled) + strings.Repeat(".", shareWidth-filled),
+			humanize.Comma(h.Buckets), config.Bytes(h.Bytes).String(), humanize.Comma(h.Rows),
+		}
+		if withLoad {
+			row = append(row, humanize.CommafWithDigits(float64(h.Load)/60, 1))
+		}
+		rows = append(rows, append(row, needs))
+	}
+	for _, s := range p.Shards {
+		needs := "-"
+		if s.NeedsBytes > 0 {
+			needs = config.Bytes(s.NeedsBytes).String()
+		}
+		add(s.Name, "before", s.Before, "-")
+		add("", "after", s.After, needs)
+	}
+	Table(out, rows)
+}
+
+func movesText(n int64) string {
+	if n == 1 {
+		return "1 move"
+	}
+	return humanize.Comma(n) + " moves"
+}
+
+// Run shows a whole rebalance's progress, with what its live moves are doing.
+func (p *Progress) Run(run *rebalance.Run, live []catalog.Move) {
+	notes := []string{fmt.Sprintf("%s of %s", config.Bytes(run.BytesDone), config.Bytes(run.BytesTotal))}
+	for _, m := range live {
+		note := fmt.Sprintf("bucket %s: %s", m.Bucket, m.Phase)
+		if m.WaitingFor != nil {
+			note += ", waiting for " + *m.WaitingFor
+		} else if !m.Admitted {
+			note += ", waiting for a slot or its turn"
+		}
+		notes = append(notes, note)
+	}
+	name := "rebalance: " + string(run.State)
+	if run.State == rebalance.Running && run.Canary.Bucket == nil {
+		name = "rebalance: canary"
+	}
+	p.Show(Step{Name: name, Done: run.MovesDone + run.MovesSkipped, Total: run.MovesTotal, Unit: "moves", Note: strings.Join(notes, "; ")})
+}
+
+// Run sums a rebalance up, and lists the steps that are under way or were skipped.
+func Run(out io.Writer, run *rebalance.Run) {
+	fmt.Fprintf(out, "rebalance %d is %s: %s of %s, %s of %s\n", run.ID, run.State,
+		humanize.Comma(run.MovesDone), movesText(run.MovesTotal), config.Bytes(run.BytesDone), config.Bytes(run.BytesTotal))
+	var longest float64
+	for _, step := range run.Steps {
+		if step.PauseMS != nil {
+			longest = max(longest, *step.PauseMS)
+		}
+		switch {
+		case step.State == rebalance.Moving && step.Phase != nil:
+			fmt.Fprintf(out, "bucket %s, %s to %s: %s\n", refusal.Arg(step.Bucket), step.Source, step.Target, *step.Phase)
+		case step.Note != nil:
+			fmt.Fprintf(out, "bucket %s was skipped: %s\n", refusal.Arg(step.Bucket), *step.Note)
+		}
+	}
+	if longest > 0 {
+		fmt.Fprintf(out, "the longest pause of any bucket's writers was %.1f ms\n", longest)
+	}
+}
