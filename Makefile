@@ -5,10 +5,10 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
 GOTEST   = $(GO) test -count=1 -timeout 20m $(TESTFLAGS)
 
 # A file in mk/ adds its test target to TEST_ALL, and the build tag of those tests to TAGS.
-TEST_ALL := test
+TEST_ALL :=
 TAGS     := testhooks
 
-.PHONY: build demo test test-race test-all lint vet postgres clean
+.PHONY: build demo test test-versions test-race test-all lint vet postgres clean
 
 build:
 	CGO_ENABLED=0 $(GO) build -trimpath -ldflags '-X main.version=$(VERSION)' -o bin/bucketshift ./cmd/bucketshift
@@ -19,6 +19,9 @@ demo: build postgres
 # Needs only Go and PostgreSQL.
 test: postgres
 	$(GOTEST) ./...
+
+test-versions: postgres
+	MAKE='$(MAKE)' GOTEST='$(GOTEST)' bash scripts/test-versions.sh
 
 test-race: postgres
 	$(GOTEST) -race ./...
@@ -40,5 +43,5 @@ clean:
 
 include $(sort $(wildcard mk/*.mk))
 
-# Also runs the tests that need more programs.
-test-all: $(TEST_ALL)
+# The tests on each of PostgreSQL 15 to 18 and between them, then those that need more programs.
+test-all: test-versions $(TEST_ALL)

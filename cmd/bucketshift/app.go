@@ -23,6 +23,7 @@ import (
 type app struct {
 	configPath string
 	json       bool
+	jsonLogs   bool // for serve, whose logs are its output; elsewhere they stand between lines of progress
 	progress   *display.Progress
 
 	started bool // the arguments were accepted
@@ -32,7 +33,7 @@ type app struct {
 func newApp() *app { return &app{progress: display.NewProgress(os.Stderr)} }
 
 func (a *app) log() zerolog.Logger {
-	if a.json {
+	if a.jsonLogs {
 		return zerolog.New(a.progress).Level(zerolog.InfoLevel).With().Timestamp().Logger()
 	}
 	console := zerolog.ConsoleWriter{

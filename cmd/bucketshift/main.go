@@ -98,7 +98,7 @@ Exit status: 0 done; 1 failed; 2 bad usage or configuration; 3 refused or given 
 func finishCommand(app *app, cmd *cobra.Command) {
 	if work := cmd.RunE; work != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			app.started = true
+			app.started, app.jsonLogs = true, app.json && cmd.Name() == "serve"
 			return work(cmd, args)
 		}
 	}

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Runs make test on each supported PostgreSQL, then moves from the oldest to the newest and back.
+# PG15 to PG18 name their programs' directories; a missing one is taken from the system or from conda-forge.
+set -euo pipefail
+source .ci/lib.sh
+
+programs() {
+	local named=PG$1 dir
+	for dir in "${!named:-}" "/usr/lib/postgresql/$1/bin" "/usr/pgsql-$1/bin"; do
+		[ -n "$dir" ] && [ -x "$dir/initdb" ] && echo "$dir" && return
+	done
+	need_conda_env "postgresql$1" "postgresql=$1" >&2
+	echo "$CI_TOOLS/postgresql$1/bin"
+}
+
+for version in 15 16 17 18; do
+	echo "=== PostgreSQL $version"
+	dir=$(programs $version)
+	PGBIN=$dir $MAKE test
+done
+for pair in "15 18" "18 15"; do
+	echo "=== from PostgreSQL ${pair/ / to }"
+	from=$(programs "${pair% *}")
+	to=$(programs "${pair#* }")
+	PGBIN=$from PGBIN_TARGET=$to $GOTEST -run 'TestMoveUnderWrites|TestPgbench|TestCases|TestRandomSchemas' ./e2e ./e2e/tables
+done
