@@ -17,8 +17,9 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// A newer pg_dump writes this setting even for a server that lacks it.
-var newerSetting = regexp.MustCompile(`(?m)^SET transaction_timeout = 0;$`)
+// A newer pg_dump writes the setting even for a server that lacks it. Only the role
+// that installed an extension may write its comment, which comes with the extension anyway.
+var unwanted = regexp.MustCompile(`(?m)^(SET transaction_timeout = 0|COMMENT ON EXTENSION \S+ IS '.*');$`)
 
 // copySchema gives each shard that has no table the schema of the first that has moving ones.
 func (c *Cluster) copySchema(ctx context.Context, shards []*member) error {
@@ -32,7 +33,8 @@ func (c *Cluster) copySchema(ctx context.Context, shards []*member) error {
 		return err
 	}
 	dump, err := runTool(ctx, filepath.Join(bin, "pg_dump"), model.Server, nil,
-		"--schema-only", "--exclude-schema=bucketshift", "--no-publications", "--no-subscriptions", "--no-tablespaces", "--lock-wait-timeout=10s")
+		"--schema-only", "--exclude-schema=bucketshift", "--no-publications", "--no-subscriptions", "--no-tablespaces", "--lock-wait-timeout=10s",
+		"--encoding=UTF8")
 	if err != nil {
 		return err
 	}
@@ -41,7 +43,11 @@ func (c *Cluster) copySchema(ctx context.Context, shards []*member) error {
 	if err != nil {
 		return err
 	}
-	script := append([]byte(functions), newerSetting.ReplaceAll(dump, nil)...)
+	enforced, _, err := enforce.State(ctx, model.conn, model.layout)
+	if err != nil {
+		return err
+	}
+	script := fmt.Appendf(nil, "%s%s%s\nUPDATE bucketshift.shard SET enforced = %t;", functions, unwanted.ReplaceAll(dump, nil), enforce.Privileges, enforced)
 	for _, m := range shards {
 		if m.layout.Empty() {
 			_, err := runTool(ctx, filepath.Join(bin, "psql"), m.Server, script, "--no-psqlrc", "--quiet", "--single-transaction", "--set=ON_ERROR_STOP=1", "--file=-")

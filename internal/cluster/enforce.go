@@ -16,6 +16,9 @@ func (c *Cluster) SetEnforced(ctx context.Context, on bool) error {
 		if err != nil {
 			return err
 		}
-		return enforce.On(ctx, shard.DB, layout)
+		if err := enforce.On(ctx, shard.DB, layout); err != nil {
+			return err
+		}
+		return enforce.Release(ctx, shard.DB, layout)
 	})
 }

@@ -18,13 +18,17 @@ const interleaveHeadroom = 1000
 type placedSequence struct {
 	shard *Shard
 	schema.Sequence
+	start int64
 }
+
+// unused is true of a sequence as pg_dump --schema-only makes it. It has its model's step, and would issue the earliest ids again.
+func (s placedSequence) unused() bool { return !s.Called && s.Last == s.start }
 
 // interleave gives every sequence of a moving or shared table the step n, and on each shard another remainder.
 // A shard whose sequence has that step and a remainder of its own keeps it, so a new shard can join later.
 func (c *Cluster) interleave(ctx context.Context, n int) error {
-	var names []schema.Name
-	copies := map[schema.Name][]placedSequence{}
+	var columns []string
+	copies := map[string][]placedSequence{}
 	for _, name := range c.Config.ShardNames() {
 		shard, err := c.Shard(ctx, name)
 		if err != nil {
@@ -39,18 +43,36 @@ func (c *Cluster) interleave(ctx context.Context, n int) error {
 			return fmt.Errorf("%s: %w", name, err)
 		}
 		for _, s := range sequences {
-			if copies[s.Name] == nil {
-				names = append(names, s.Name)
+			placed := placedSequence{shard: shard, Sequence: s}
+			if err := shard.DB.QueryRow(ctx, `SELECT seqstart FROM pg_sequence WHERE seqrelid = $1::text::regclass`, s.Name.SQL()).Scan(&placed.start); err != nil {
+				return fmt.Errorf("%s: %w", name, err)
 			}
-			copies[s.Name] = append(copies[s.Name], placedSequence{shard, s})
+			column := filledBy(layout, s.Name)
+			if copies[column] == nil {
+				columns = append(columns, column)
+			}
+			copies[column] = append(copies[column], placed)
 		}
 	}
-	for _, name := range names {
-		if err := interleaveOne(ctx, copies[name], int64(n)); err != nil {
+	for _, column := range columns {
+		if err := interleaveOne(ctx, copies[column], int64(n)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// filledBy names a sequence by a column that it fills. After a table was renamed, its own name can differ between shards.
+func filledBy(layout *schema.Layout, sequence schema.Name) string {
+	var columns []string
+	for _, t := range slices.Concat(layout.Moving, layout.Shared) {
+		for _, c := range t.Columns {
+			if i := slices.Index(c.Sequences, sequence); i >= 0 {
+				columns = append(columns, fmt.Sprint(t, c.Name, i))
+			}
+		}
+	}
+	return slices.Min(columns)
 }
 
 func interleaveOne(ctx context.Context, copies []placedSequence, n int64) error {
@@ -62,22 +84,23 @@ func interleaveOne(ctx context.Context, copies []placedSequence, n int64) error 
 	var taken []int64
 	var pending []placedSequence
 	for _, s := range copies {
-		if s.Step == sign*n && !slices.Contains(taken, remainder(sign*s.Last)) {
+		if s.Step == sign*n && !s.unused() && !slices.Contains(taken, remainder(sign*s.Last)) {
 			taken = append(taken, remainder(sign*s.Last))
 		} else if !s.Cycles {
 			pending = append(pending, s)
 		}
 	}
 	for _, s := range pending {
-		free := int64(0)
+		// The start's remainder goes first, so that an unused copy on a later shard overlaps, and check says so.
+		free := remainder(sign * s.start)
 		for slices.Contains(taken, free) {
-			free++
+			free = remainder(free + 1)
 		}
 		taken = append(taken, free)
 		// Read again for each shard, so that the headroom has to last only for a moment.
-		var top int64
+		top := sign * s.Last
 		for _, other := range copies {
-			now, err := schema.ReadSequences(ctx, other.shard.DB, []schema.Name{s.Name})
+			now, err := schema.ReadSequences(ctx, other.shard.DB, []schema.Name{other.Name})
 			if err != nil {
 				return err
 			}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/change"
+	"github.com/bucketshift/bucketshift/internal/grants"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
@@ -29,7 +30,16 @@ func bucketsIn(ctx context.Context, q pg.Querier, layout *schema.Layout, kind sq
 			cast := map[sql.BucketKind]string{sql.Integer: "bigint", sql.Numeric: "numeric", sql.UUID: "uuid", sql.Char: "bpchar", sql.Text: "text"}[kind]
 			where, args = fmt.Sprintf("%s::%s = ANY ($1::text[]::%[2]s[])", column, cast), []any{among}
 		}
-		err := change.Scan(ctx, q, fmt.Sprintf("SELECT DISTINCT %s FROM %s t WHERE %s", column, t.From(), where), args, func(values [][]byte) error {
+		query := fmt.Sprintf("SELECT DISTINCT %s FROM %s t WHERE %s", column, t.From(), where)
+		if skips, err := canSkip(ctx, q, t); err != nil {
+			return nil, err
+		} else if skips && among == nil {
+			query = fmt.Sprintf(`
+				WITH RECURSIVE b(v) AS ((SELECT %[1]s FROM %[2]s t WHERE %[1]s IS NOT NULL ORDER BY 1 LIMIT 1)
+				  UNION ALL SELECT (SELECT %[1]s FROM %[2]s t WHERE %[1]s > b.v ORDER BY 1 LIMIT 1) FROM b WHERE v IS NOT NULL)
+				SELECT v FROM b WHERE v IS NOT NULL`, column, t.From())
+		}
+		err := change.Scan(ctx, q, query, args, func(values [][]byte) error {
 			found[schema.Canon(kind, string(values[0]))] = t
 			return nil
 		})
@@ -38,6 +48,16 @@ func bucketsIn(ctx context.Context, q pg.Querier, layout *schema.Layout, kind sq
 		}
 	}
 	return found, nil
+}
+
+// canSkip reports whether an index leads from each bucket to the next, so that finding them all reads a row apiece and not the table.
+func canSkip(ctx context.Context, q pg.Querier, t *schema.Table) (can bool, err error) {
+	err = q.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_index i JOIN pg_attribute a ON a.attrelid = i.indrelid AND a.attnum = i.indkey[0]
+		                 JOIN pg_opclass o ON o.oid = i.indclass[0] JOIN pg_am m ON m.oid = o.opcmethod
+		                WHERE i.indrelid = $1 AND a.attname = $2 AND i.indisvalid AND i.indpred IS NULL
+		                  AND m.amname = 'btree' AND o.opcdefault AND i.indcollation[0] = a.attcollation AND i.indoption[0] = 0)`, t.OID, t.Bucket.Name).Scan(&can)
+	return can, err
 }
 
 // findOwners returns the shard of each bucket that has rows and no guard.
@@ -53,6 +73,9 @@ func findOwners(ctx context.Context, shards []*member, kind sql.BucketKind) (map
 	var twice []string
 	for _, m := range shards {
 		found, err := bucketsIn(ctx, m.conn, m.layout, kind, nil)
+		if pg.Code(err) == pg.InsufficientPrivilege {
+			return nil, lacksPrivileges(ctx, m, err)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", m.Name, err)
 		}
@@ -76,6 +99,16 @@ func findOwners(ctx context.Context, shards []*member, kind sql.BucketKind) (map
 	return owners, nil
 }
 
+// lacksPrivileges prints what check would, which cannot run before init.
+func lacksPrivileges(ctx context.Context, m *member, cause error) error {
+	lacks, err := grants.Missing(ctx, m.conn, m.layout, grants.Use{Source: true, Target: true})
+	if err != nil || len(lacks) == 0 {
+		return fmt.Errorf("%s: %w", m.Name, cause)
+	}
+	return refusal.New(refusal.Refused, "the role may not read the application's tables on %s", m.Name).
+		Then("on %s, for this and for later moves:\n%s", m.Name, grants.Script(lacks...))
+}
+
 func isDefault(ctx context.Context, q pg.Querier) (is bool, err error) {
 	err = q.QueryRow(ctx, `SELECT is_default FROM bucketshift.shard`).Scan(&is)
 	return is, err
@@ -88,9 +121,13 @@ func (c *Cluster) register(ctx context.Context, shards []*member, owners map[str
 	for _, m := range shards {
 		if m.Name == c.Config.DefaultShard {
 			adopter = m
-			if err := fence.Add(ctx, m.conn, newGuards(m.Name, true, owners)); err != nil {
-				return err
-			}
+		}
+		adopts, err := isDefault(ctx, m.conn)
+		if err == nil && (adopts || m == adopter) {
+			err = m.reserve(ctx, owners)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	for _, m := range shards {
@@ -113,6 +150,21 @@ func (c *Cluster) register(ctx context.Context, shards []*member, owners map[str
 		}
 	}
 	_, err := c.Reconcile(ctx, nil)
+	return err
+}
+
+// reserve keeps a default shard from adopting the buckets that were found. It may have adopted one since the search.
+func (m *member) reserve(ctx context.Context, owners map[string]string) error {
+	if err := fence.Add(ctx, m.conn, newGuards(m.Name, true, owners)); err != nil {
+		return err
+	}
+	guards, err := fence.ReadAll(ctx, m.conn)
+	for _, g := range guards {
+		if other, found := owners[g.Bucket]; found && other != m.Name && g.Owns() {
+			return refusal.New(refusal.Refused, "bucket %s is on two shards: %s has just adopted it, and it has rows on %s", refusal.Arg(g.Bucket), m.Name, other).
+				Then("rescue and delete its rows on %s, and run init again", other)
+		}
+	}
 	return err
 }
 

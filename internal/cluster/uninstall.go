@@ -83,8 +83,11 @@ func checkRemovable(ctx context.Context, db *pgxpool.Pool, name string) (kept []
 	err = db.QueryRow(ctx, `
 		SELECT (SELECT bucket FROM bucketshift.move WHERE live UNION SELECT bucket FROM bucketshift.guard WHERE state IN ('MIGRATING', 'IMPORTING') LIMIT 1),
 		       ARRAY(SELECT bucket FROM bucketshift.old_copy ORDER BY 1),
-		       (SELECT pg_describe_object(d.classid, d.objid, d.objsubid) FROM pg_depend d JOIN pg_proc p ON p.oid = d.refobjid
-		         WHERE d.refclassid = 'pg_proc'::regclass AND p.pronamespace = 'bucketshift'::regnamespace AND d.classid <> 'pg_trigger'::regclass LIMIT 1)`).
+		       (SELECT pg_describe_object(d.classid, d.objid, d.objsubid) FROM pg_depend d
+		         WHERE d.deptype = 'n'
+		           AND (d.refclassid, d.refobjid) IN (SELECT tableoid, oid FROM pg_proc WHERE pronamespace = 'bucketshift'::regnamespace AND NOT starts_with(proname, 'enforce_')
+		                                    UNION ALL SELECT tableoid, oid FROM pg_class WHERE relnamespace = 'bucketshift'::regnamespace)
+		           AND (pg_identify_object(d.classid, d.objid, d.objsubid)).identity !~ '(^| on | for )bucketshift\.' LIMIT 1)`).
 		Scan(&live, &kept, &dependent)
 	switch {
 	case err != nil:
@@ -93,7 +96,7 @@ func checkRemovable(ctx context.Context, db *pgxpool.Pool, name string) (kept []
 		return nil, refusal.New(refusal.Refused, "the move of bucket %s is live", refusal.Arg(*live)).
 			Then("let it finish, or run: bucketshift cancel %s", refusal.Arg(*live))
 	case dependent != nil:
-		return nil, refusal.New(refusal.Refused, "%s on %s calls a bucketshift function, and would be dropped with it", *dependent, name).Then("change or drop it first")
+		return nil, refusal.New(refusal.Refused, "%s on %s uses the bucketshift schema, and would be dropped with it", *dependent, name).Then("change or drop it first")
 	}
 	return kept, nil
 }

@@ -60,6 +60,28 @@ func function(t *schema.Table) (name, definition string) {
 	return name, fmt.Sprintf(`CREATE OR REPLACE FUNCTION bucketshift.%[1]s() RETURNS trigger LANGUAGE plpgsql STABLE %s AS %s;`, name, rights, pg.Literal(body))
 }
 
+// Two moves may cover one new table at once, and concurrent changes of a function fail instead of waiting.
+const oneAtATime = `SELECT pg_advisory_xact_lock(hashtextextended('bucketshift enforce', 0));`
+
+// Privileges settles who may attach the trigger functions, whatever the default privileges are; firing one takes no privilege.
+// A table's owner needs it to create a partition. Anyone else could attach one that has its definer's
+// rights to a table of their own making, and so run their own casts with those rights.
+const Privileges = `
+	DO $$
+	DECLARE r record;
+	BEGIN
+	  FOR r IN WITH functions AS (SELECT oid, proowner, prosecdef, coalesce(proacl, acldefault('f', proowner)) AS acl FROM pg_catalog.pg_proc
+	                               WHERE pronamespace = 'bucketshift'::regnamespace AND starts_with(proname, 'enforce_')),
+	           has AS (SELECT f.oid, a.grantee FROM functions f, aclexplode(f.acl) a WHERE a.grantee <> f.proowner),
+	           needs AS (SELECT oid, 0::oid AS grantee FROM functions WHERE NOT prosecdef
+	                     UNION SELECT f.oid, c.relowner FROM functions f JOIN pg_catalog.pg_trigger t ON t.tgfoid = f.oid
+	                             JOIN pg_catalog.pg_class c ON c.oid = t.tgrelid WHERE f.prosecdef AND c.relowner <> f.proowner)
+	           SELECT 'REVOKE ALL ON FUNCTION %s FROM %s' AS statement, * FROM (TABLE has EXCEPT TABLE needs) x
+	           UNION ALL SELECT 'GRANT EXECUTE ON FUNCTION %s TO %s', * FROM (TABLE needs EXCEPT TABLE has) x LOOP
+	    EXECUTE format(r.statement, r.oid::regprocedure, CASE r.grantee WHEN 0 THEN 'PUBLIC' ELSE r.grantee::regrole::text END);
+	  END LOOP;
+	END $$;`
+
 // State says whether enforce is on, and which moving tables have no current trigger.
 func State(ctx context.Context, q pg.Querier, layout *schema.Layout) (on bool, uncovered []*schema.Table, err error) {
 	if err := q.QueryRow(ctx, `SELECT enforced FROM bucketshift.shard`).Scan(&on); err != nil {
@@ -92,9 +114,9 @@ func On(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) error {
 	}
 	for _, t := range uncovered {
 		name, definition := function(t)
-		err := alter(ctx, db, t.String(), definition+fmt.Sprintf(`
+		err := alter(ctx, db, t.String(), oneAtATime+definition+fmt.Sprintf(`
 			CREATE OR REPLACE TRIGGER %[1]s BEFORE INSERT OR UPDATE OR DELETE ON %[2]s FOR EACH ROW EXECUTE FUNCTION bucketshift.%[3]s();
-			ALTER TABLE %[2]s ENABLE ALWAYS TRIGGER %[1]s`, Trigger, t.Name.SQL(), name))
+			ALTER TABLE %[2]s ENABLE ALWAYS TRIGGER %[1]s;`, Trigger, t.Name.SQL(), name)+Privileges)
 		if err != nil {
 			return err
 		}
@@ -108,13 +130,30 @@ func Off(ctx context.Context, db *pgxpool.Pool) error {
 	if _, err := db.Exec(ctx, `UPDATE bucketshift.shard SET enforced = false WHERE enforced`); err != nil {
 		return err
 	}
-	rows, _ := db.Query(ctx, `SELECT tgrelid::regclass::text FROM pg_trigger WHERE tgname = $1 AND tgparentid = 0`, Trigger)
-	tables, err := pgx.CollectRows(rows, pgx.RowTo[string])
+	return remove(ctx, db, func(schema.Name) bool { return true })
+}
+
+// Release removes the guard triggers from tables that the configuration has since made ignored or shared.
+func Release(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) error {
+	return remove(ctx, db, func(name schema.Name) bool {
+		t := layout.Table(name.SQL())
+		return t != nil && (t.Role == schema.Ignored || t.Role == schema.Shared)
+	})
+}
+
+func remove(ctx context.Context, db *pgxpool.Pool, chosen func(schema.Name) bool) error {
+	rows, _ := db.Query(ctx, `
+		SELECT nspname, relname FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace
+		 WHERE tgname = $1 AND tgparentid = 0 ORDER BY 1, 2`, Trigger)
+	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[schema.Name])
 	if err != nil {
 		return err
 	}
 	for _, table := range tables {
-		if err := alter(ctx, db, table, fmt.Sprintf("DROP TRIGGER IF EXISTS %s ON %s", Trigger, table)); err != nil {
+		if !chosen(table) {
+			continue
+		}
+		if err := alter(ctx, db, table.String(), fmt.Sprintf("DROP TRIGGER IF EXISTS %s ON %s", Trigger, table.SQL())); err != nil {
 			return err
 		}
 	}

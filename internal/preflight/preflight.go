@@ -11,6 +11,8 @@ import (
 
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/enforce"
+	"github.com/bucketshift/bucketshift/internal/grants"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
@@ -66,7 +68,9 @@ type checker struct {
 // side is a shard that could be reached.
 type side struct {
 	*cluster.Shard
-	layout *schema.Layout
+	layout    *schema.Layout
+	enforced  bool
+	uncovered []*schema.Table
 }
 
 func (c *checker) add(level Level, shard string, r *refusal.Refusal) {
@@ -97,18 +101,30 @@ func (c *checker) open(ctx context.Context, names ...string) []*side {
 	var group sync.WaitGroup
 	for i, name := range names {
 		group.Go(func() {
-			shard, err := c.Shard(ctx, name)
+			s, err := c.read(ctx, name)
 			if err == nil {
-				var layout *schema.Layout
-				if layout, err = c.Layout(ctx, shard); err == nil {
-					sides[i] = &side{shard, layout}
-				}
+				sides[i] = s
 			}
 			c.run(name, err)
 		})
 	}
 	group.Wait()
 	return sides
+}
+
+func (c *checker) read(ctx context.Context, name string) (s *side, err error) {
+	s = &side{}
+	if s.Shard, err = c.Shard(ctx, name); err != nil {
+		return nil, err
+	}
+	if err := c.primary(ctx, s); err != nil {
+		return nil, err
+	}
+	if s.layout, err = c.Layout(ctx, s.Shard); err != nil {
+		return nil, err
+	}
+	s.enforced, s.uncovered, err = enforce.State(ctx, s.DB, s.layout)
+	return s, err
 }
 
 func (c *checker) report() (Report, error) {
@@ -138,17 +154,27 @@ func Move(ctx context.Context, cl *cluster.Cluster, r Request) (Report, error) {
 	source, target := sides[0], sides[1]
 	var group sync.WaitGroup
 	if source != nil {
-		group.Go(func() { c.asSource(ctx, source, r.Queued || r.Started) })
+		group.Go(func() {
+			c.asSource(ctx, source, r.Queued || r.Started)
+			c.run(source.Name, c.privileges(ctx, source, grants.Use{Source: true}))
+		})
 	}
 	if target != nil {
-		c.asTarget(ctx, target, false)
+		c.run(target.Name, c.triggers(ctx, target))
+		c.enforcement(target, false)
+		c.run(target.Name, c.privileges(ctx, target, grants.Use{Target: true, Enforce: source != nil && source.enforced && len(target.uncovered) > 0}))
 	}
 	group.Wait()
 	if source != nil && target != nil {
 		c.between(ctx, source, target)
 		if !c.failed() {
 			c.run(target.Name, c.targetRows(ctx, target, r))
-			c.run(source.Name, c.size(ctx, source, r.Bucket))
+		}
+	}
+	if source != nil {
+		// A finding above, such as a missing privilege, may be why there is no estimate.
+		if err := c.size(ctx, source, r.Bucket); !c.failed() {
+			c.run(source.Name, err)
 		}
 	}
 	return c.report()
@@ -180,7 +206,8 @@ func Cluster(ctx context.Context, cl *cluster.Cluster) (Report, error) {
 	model := slices.IndexFunc(sides, func(s *side) bool { return len(s.layout.Moving) > 0 })
 	for i, s := range sides {
 		c.asSource(ctx, s, false)
-		c.asTarget(ctx, s, true)
+		c.run(s.Name, c.triggers(ctx, s))
+		c.run(s.Name, c.privileges(ctx, s, grants.Use{Source: true, Target: true}))
 		if model >= 0 && i != model {
 			// A layout can be paired only once.
 			for _, pair := range [][]string{{sides[model].Name, s.Name}, {s.Name, sides[model].Name}} {
@@ -208,17 +235,9 @@ func (c *checker) asSource(ctx context.Context, s *side, hasSlot bool) {
 	}
 	c.run(s.Name, c.sourceSettings(ctx, s, hasSlot))
 	c.run(s.Name, c.transactions(ctx, s))
-	c.run(s.Name, c.privileges(ctx, s, true))
 	c.run(s.Name, c.bucketIndexes(ctx, s))
-	c.run(s.Name, c.enforcement(ctx, s, true))
-}
-
-func (c *checker) asTarget(ctx context.Context, s *side, wasSource bool) {
-	c.run(s.Name, c.privileges(ctx, s, false))
-	c.run(s.Name, c.triggers(ctx, s))
-	if !wasSource {
-		c.run(s.Name, c.enforcement(ctx, s, false))
-	}
+	c.run(s.Name, c.staying(ctx, s))
+	c.enforcement(s, true)
 }
 
 func (c *checker) between(ctx context.Context, source, target *side) {

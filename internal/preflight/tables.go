@@ -54,11 +54,8 @@ func (c *checker) bucketIndexes(ctx context.Context, s *side) error {
 	return err
 }
 
-func (c *checker) enforcement(ctx context.Context, s *side, asSource bool) error {
-	on, uncovered, err := enforce.State(ctx, s.DB, s.layout)
-	switch {
-	case err != nil:
-		return err
+func (c *checker) enforcement(s *side, asSource bool) {
+	switch on, uncovered := s.enforced, s.uncovered; {
 	case !on && asSource:
 		c.add(Warning, s.Name, found("enforce is off, so a write that skips the guard is caught only if it runs during the move").Then("bucketshift enforce on"))
 	case on && len(uncovered) > 0:
@@ -68,7 +65,25 @@ func (c *checker) enforcement(ctx context.Context, s *side, asSource bool) error
 		}
 		c.add(Warning, s.Name, found("enforce does not yet cover %s", strings.Join(names, ", ")).Then("bucketshift enforce on (the next move does so too)"))
 	}
-	return nil
+}
+
+// staying names the tables that nothing classifies. No foreign key ties them to a bucket, but the application may.
+func (c *checker) staying(ctx context.Context, s *side) error {
+	rows, _ := s.DB.Query(ctx, `
+		SELECT nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') AND NOT relispartition ORDER BY 1, 2`)
+	var names []string
+	var name schema.Name
+	_, err := pgx.ForEachRow(rows, []any{&name.Schema, &name.Object}, func() error {
+		if t := s.layout.Table(name.SQL()); t != nil && t.Role == schema.Unrelated {
+			names = append(names, t.String())
+		}
+		return nil
+	})
+	if len(names) > 0 {
+		c.add(Info, s.Name, found("no bucket column and no rule, so these tables stay behind: %s", strings.Join(names, ", ")).
+			Then("if one holds a bucket's rows, give it the column, or a foreign key and a follows rule; ignore = true takes it off this list"))
+	}
+	return err
 }
 
 // triggers refuses those that fire even under the replica role. They have run on the source already.
@@ -85,7 +100,7 @@ func (c *checker) triggers(ctx context.Context, s *side) error {
 	var kind, name, table string
 	_, err := pgx.ForEachRow(rows, []any{&kind, &name, &table}, func() error {
 		c.add(Error, s.Name, found("%s %s on %s would fire for every row that a move writes", strings.ToLower(kind), name, table).
-			Then("ALTER TABLE %s ENABLE %s %s; which lets it fire for the application alone", table, kind, name))
+			Then("ALTER TABLE %s ENABLE %s %s; -- it then fires for the application alone", table, kind, name))
 		return nil
 	})
 	return err

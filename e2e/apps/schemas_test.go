@@ -1,0 +1,186 @@
+//go:build schemas
+
+package apps
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/hook"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/schema"
+)
+
+// TestSchemas takes each NAME.sql in the directory $SCHEMAS, with its configuration
+// in NAME.toml (without [shards]), through the life of a tenant.
+func TestSchemas(t *testing.T) {
+	files, err := filepath.Glob(filepath.Join(os.Getenv("SCHEMAS"), "*.sql"))
+	if err != nil || len(files) == 0 {
+		t.Fatal("set SCHEMAS to the absolute path of a directory with NAME.sql and NAME.toml")
+	}
+	for _, file := range files {
+		name := strings.TrimSuffix(file, ".sql")
+		t.Run(filepath.Base(name), func(t *testing.T) { tenantLife(t, name) })
+	}
+}
+
+func tenantLife(t *testing.T, name string) {
+	c := pgtest.New(t, pgtest.Options{Shards: []string{"s0", "s1"}})
+	s0, s1 := c.DB("s0"), c.DB("s1")
+	rules, err := os.ReadFile(name + ".toml")
+	must(t, err)
+	must(t, os.WriteFile(c.ConfigPath, fmt.Appendf(nil, "%s%s\n[shards]\ns0 = %q\ns1 = %q\n", patientPause, rules, s0.URL, s1.URL), 0o600))
+	cfg, err := config.Load(c.ConfigPath)
+	must(t, err)
+	ddl, err := os.ReadFile(name + ".sql")
+	must(t, err)
+	restore(t, s0, ddl)
+	s0.Exec(createPartitions)
+
+	conn := s0.Connect()
+	layout, err := schema.Discover(t.Context(), conn, cfg.Tables)
+	must(t, err)
+	f := newFiller(layout, s0.Query(`SELECT conrelid || '.' || attname FROM pg_constraint
+		JOIN pg_attribute ON attrelid = conrelid AND attnum = ANY (conkey) WHERE contype = 'c'`))
+	const generations = 12 * tenants
+	for n := range generations {
+		must(t, pgx.BeginFunc(t.Context(), conn, func(tx pgx.Tx) error { return f.insert(t.Context(), tx, n) }))
+	}
+	scopes := make([]schema.Scope, tenants)
+	for i := range scopes {
+		scopes[i] = schema.Scope{Kind: layout.Kind, Bucket: s0.Value("SELECT " + valueOf(layout.Moving[0].Bucket, i))}
+	}
+	contents := func(scope schema.Scope) string {
+		return pg.List(layout.Moving, " UNION ALL ", func(_ int, t *schema.Table) string {
+			return fmt.Sprintf("SELECT %s || ' ' || t::text FROM %s t WHERE %s", pg.Literal(t.String()), t.From(), scope.Where(t, "t"))
+		})
+	}
+	rowsOn := func(db *pgtest.DB, scope schema.Scope) []string {
+		return slices.Sorted(slices.Values(db.Query(contents(scope))))
+	}
+	scope, bucket := scopes[0], scopes[0].Bucket
+	seeded, neighbour := rowsOn(s0, scope), rowsOn(s0, scopes[1])
+	for _, table := range layout.Moving {
+		if !slices.ContainsFunc(seeded, func(row string) bool { return strings.HasPrefix(row, table.String()+" ") }) {
+			t.Errorf("%s could not be filled: %v", table, f.refused[table])
+		}
+	}
+
+	c.Must("init", "--copy-schema", "--interleave-sequences", "4")
+	identities := check(c).about("replica identity")
+	identities.paste(c)
+	report := check(c, bucket, "--to", "s1")
+	t.Logf("%d tables move, %d are shared; pasted:\n%s\nthen check says:\n%s", len(layout.Moving), len(layout.Shared), identities, report)
+	report.at("error").none(t)
+
+	// The tenant's only writer reads all its rows before each commit, and must find just those in its next transaction.
+	ledger := seeded
+	var commits atomic.Int64
+	var stop atomic.Bool
+	router := c.Client()
+	writer, ctx := errgroup.WithContext(t.Context())
+	writer.Go(func() error {
+		read := func(tx pgx.Tx) ([]string, error) {
+			rows, _ := tx.Query(ctx, contents(scope))
+			found, err := pgx.CollectRows(rows, pgx.RowTo[string])
+			slices.Sort(found)
+			return found, err
+		}
+		for n := generations; !stop.Load(); n += tenants {
+			var next []string
+			err := router.Write(ctx, bucket, func(tx pgx.Tx) error {
+				found, err := read(tx)
+				if err == nil {
+					err = sameRows(ledger, found)
+				}
+				if err == nil {
+					err = f.insert(ctx, tx, n)
+				}
+				if err == nil {
+					err = f.churn(ctx, tx, scope, n)
+				}
+				if err == nil {
+					next, err = read(tx)
+				}
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			ledger = next
+			commits.Add(1)
+		}
+		return nil
+	})
+	awaitCommits := func() {
+		goal := commits.Load() + 2
+		pgtest.Eventually(t, "the writer", func() bool { return commits.Load() >= goal || ctx.Err() != nil })
+		must(t, context.Cause(ctx))
+	}
+	for _, args := range [][]string{{"move", bucket, "--to", "s1"}, {"rollback", bucket}, {"move", bucket, "--to", "s1"}} {
+		steps := []hook.Step{hook.SlotCreated, hook.Copied, hook.BeforeFence}
+		move := c.Start(append(args, "--json"), pgtest.HoldAt(steps...))
+		for _, step := range steps {
+			move.Await(step)
+			awaitCommits()
+			move.Release(step)
+		}
+		var result pgtest.Move
+		move.Wait().Expect(refusal.Done).JSON(&result)
+		t.Logf("%s: %d rows copied, pause %.0f ms", args[0], result.RowsCopied, result.PauseMS)
+		awaitCommits()
+	}
+	stop.Store(true)
+	must(t, writer.Wait())
+	c.Must("cleanup", bucket, "--now")
+	t.Logf("the tenant has %d rows after %d transactions; rows written in all: %v", len(ledger), commits.Load(), f.written)
+
+	must(t, sameRows(ledger, rowsOn(s1, scope)))
+	must(t, sameRows(nil, rowsOn(s0, scope)))
+	must(t, sameRows(neighbour, rowsOn(s0, scopes[1])))
+	must(t, sameRows(nil, rowsOn(s1, scopes[1])))
+	c.AssertNoLeftovers()
+	const foreignKeys = `SELECT count(*) FROM pg_constraint WHERE contype = 'f' AND convalidated`
+	for _, db := range []*pgtest.DB{s1, s0} {
+		dump, err := exec.CommandContext(t.Context(), db.Server.Program("pg_dump"), db.URL).Output()
+		must(t, err)
+		copied := pgtest.NewDB(t)
+		restore(t, copied, dump)
+		want(t, copied, foreignKeys, s0.Value(foreignKeys))
+	}
+}
+
+func restore(t *testing.T, db *pgtest.DB, script []byte) {
+	t.Helper()
+	psql := exec.CommandContext(t.Context(), db.Server.Program("psql"), "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", db.URL)
+	psql.Stdin = bytes.NewReader(script)
+	if out, err := psql.CombinedOutput(); err != nil {
+		t.Fatalf("psql: %v\n%s", err, out)
+	}
+}
+
+// sameRows compares sorted rows.
+func sameRows(wanted, found []string) error {
+	for what, pair := range map[string][2][]string{"missing": {wanted, found}, "unexpected": {found, wanted}} {
+		for _, row := range pair[0] {
+			if _, ok := slices.BinarySearch(pair[1], row); !ok {
+				return fmt.Errorf("%s row (of %d wanted and %d found): %s", what, len(wanted), len(found), row)
+			}
+		}
+	}
+	return nil
+}
