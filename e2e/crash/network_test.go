@@ -1,0 +1,107 @@
+package crash
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/bucketshift/bucketshift/internal/hook"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func TestCutConnectionsInEveryPhase(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, longPause, ownCatalog)
+	links := map[string]*link{"s0": r.link("s0"), "s1": r.link("s1"), "catalog": r.link("catalog")}
+	for _, trip := range []struct{ to, victim string }{{"s1", "s0"}, {"s0", "s0"}, {"s1", "catalog"}} {
+		move := r.Start(moveTo(trip.to), pgtest.HoldAt(phaseSteps...))
+		for _, step := range phaseSteps {
+			move.Await(step)
+			links[trip.victim].cut()
+			move.Release(step)
+		}
+		move.Wait().Expect(refusal.Done)
+	}
+	r.settled("s1")
+}
+
+// Nothing tells the driver: it has to notice the silence.
+func TestHalfOpenConnections(t *testing.T) {
+	t.Parallel()
+	for victim, server := range map[string]string{"source": "s0", "target": "s1", "catalog": "catalog"} {
+		t.Run(victim, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, shortPause, ownCatalog)
+			link := r.link(server)
+			steps := []hook.Step{hook.ChunkLoaded, hook.Fenced, hook.Committed}
+			move := r.Start(moveTo("s1"), pgtest.HoldAt(steps...))
+			complaints := func() int { return strings.Count(move.Stderr(), `"level":"warn"`) }
+			for _, step := range steps {
+				move.Await(step)
+				before := complaints()
+				link.swallow(replies)
+				move.Release(step)
+				r.writers.AwaitCommit()
+				r.await("the driver to notice the silence after "+string(step), func() bool { return complaints() > before })
+				link.mend()
+			}
+			move.Wait().Expect(refusal.Done)
+			r.settled("s1")
+		})
+	}
+}
+
+func TestLostReplyToTheCommit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, longPause, ownCatalog)
+	source := r.link("s0")
+	move := r.startAt(hook.Proven, moveTo("s1")...)
+	source.swallow(replies)
+	move.Release(hook.Proven)
+	r.writers.AwaitCommit()
+	r.wantGuard("s0", "MOVED")
+	r.wantGuard("s1", "ACTIVE")
+	source.mend()
+	move.Wait().Expect(refusal.Done)
+	if move.Count(hook.Committed) > 0 {
+		t.Error("the reply got through")
+	}
+	r.settled("s1")
+}
+
+func TestLostCommit(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, shortPause, ownCatalog)
+	source := r.link("s0")
+	move := r.startAt(hook.Proven, moveTo("s1")...)
+	source.swallow(requests)
+	move.Release(hook.Proven)
+	r.writers.AwaitCommit()
+	r.wantGuard("s0", "MIGRATING")
+	r.wantGuard("s1", "IMPORTING")
+	source.mend()
+	move.Wait().Expect(refusal.Done)
+	r.settled("s1")
+}
+
+func TestSlowTargetMakesTheCutoverBackOff(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, shortPause)
+	target := r.link("s1")
+	move := r.startAt(hook.Fenced, moveTo("s1")...)
+	target.delay(replies, 2500*time.Millisecond)
+	move.Release(hook.Fenced)
+	r.writers.AwaitCommit()
+	r.wantGuard("s0", "MIGRATING")
+	r.await("the history to tell of it", func() bool {
+		return slices.ContainsFunc(r.DB("catalog").Query("SELECT text FROM bucketshift.event"), func(text string) bool {
+			return strings.HasPrefix(text, "a cutover backed off")
+		})
+	})
+	target.mend()
+	target.delay(replies, 5*time.Millisecond)
+	move.Wait().Expect(refusal.Done)
+	r.settled("s1")
+}

@@ -1,0 +1,251 @@
+//go:build soak
+
+package crash
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/bucketshift/bucketshift/internal/hook"
+	"github.com/bucketshift/bucketshift/internal/localpg"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+var (
+	soakFor  = flag.Duration("soak.for", 10*time.Minute, "how long to go on")
+	soakSeed = flag.Uint64("soak.seed", 0, "picks the commands, steps and faults; 0 is a new seed")
+)
+
+const (
+	faultsPerCommand = 5
+	roundsPerLedger  = 5
+)
+
+// soak moves one bucket among three shards for a long time. The seed fixes every choice, but not the timing.
+type soak struct {
+	*rig
+	dice      *rand.Rand
+	links     map[string]*link
+	neighbour *pgtest.Writers
+
+	owner, previous  string // previous is empty unless there is a cutover to roll back
+	faults           map[string]int
+	total, cutovers  int
+	gaveUp, judgings int
+}
+
+// fault strikes a process that is held, and calls release when it may go on.
+type fault struct {
+	name   string
+	weight int
+	strike func(s *soak, p *pgtest.Process, server string, release func())
+}
+
+var faults = []fault{
+	{"kill", 5, func(_ *soak, p *pgtest.Process, _ string, _ func()) { p.Kill() }},
+	{"kill later", 5, func(s *soak, p *pgtest.Process, _ string, release func()) {
+		release()
+		s.linger(40)
+		p.Kill()
+	}},
+	{"interrupt", 2, func(_ *soak, p *pgtest.Process, _ string, release func()) {
+		p.Signal(os.Interrupt)
+		release()
+	}},
+	{"hang", 2, func(s *soak, p *pgtest.Process, _ string, release func()) {
+		p.Stop()
+		release()
+		s.writers.AwaitCommit()
+		p.Continue()
+	}},
+	{"crash", 3, func(s *soak, _ *pgtest.Process, server string, release func()) {
+		s.DB(server).Crash()
+		release()
+		s.DB(server).Restart()
+	}},
+	{"crash later", 1, func(s *soak, _ *pgtest.Process, server string, release func()) {
+		release()
+		s.linger(20)
+		s.DB(server).Crash()
+		s.DB(server).Restart()
+	}},
+	{"cut", 4, func(s *soak, _ *pgtest.Process, server string, release func()) {
+		release()
+		s.linger(20)
+		s.links[server].cut()
+	}},
+	{"lose replies", 3, func(s *soak, _ *pgtest.Process, server string, release func()) {
+		s.links[server].swallow(replies)
+		release()
+		s.linger(300)
+		s.links[server].mend()
+	}},
+	{"lose requests", 1, func(s *soak, _ *pgtest.Process, server string, release func()) {
+		s.links[server].swallow(requests)
+		release()
+		s.linger(300)
+		s.links[server].mend()
+	}},
+	{"delay", 1, func(s *soak, _ *pgtest.Process, server string, release func()) {
+		s.links[server].delay(requests, 100*time.Millisecond)
+		release()
+		s.linger(400)
+		s.links[server].mend()
+	}},
+	{"terminate backends", 2, func(s *soak, _ *pgtest.Process, server string, release func()) {
+		release()
+		s.DB(server).Exec("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'bucketshift%' AND pid % 2 = 0")
+	}},
+}
+
+// linger lets a fault land between two steps.
+func (s *soak) linger(upToMS int) { time.Sleep(rand.N(time.Duration(upToMS) * time.Millisecond)) }
+
+func TestSoak(t *testing.T) {
+	seed := *soakSeed
+	if seed == 0 {
+		seed = rand.Uint64N(1_000_000) + 1
+	}
+	s := &soak{dice: rand.New(rand.NewPCG(seed, 0)), links: map[string]*link{}, faults: map[string]int{}, owner: "s0"}
+	s.rig = newRig(t, shortPause, ownCatalog, func(o *pgtest.Options) {
+		o.Shards, o.Settings = []string{"s0", "s1", "s2"}, localpg.Settings{"synchronous_commit": "off", "checkpoint_timeout": "30s"}
+	})
+	for _, name := range append(slices.Clone(s.shards), "catalog") {
+		s.links[name] = s.link(name)
+	}
+	s.neighbour = s.write("9")
+	began := time.Now()
+	report := func() {
+		t.Logf("seed %d, %s: %d faults, %d cutovers, %d ledgers judged, %d commands gave up and were run again",
+			seed, time.Since(began).Round(time.Second), s.total, s.cutovers, s.judgings, s.gaveUp)
+	}
+	defer func() { report(); t.Log(s.faults) }()
+	for round := 1; time.Since(began) < *soakFor; round++ {
+		s.round()
+		if round%roundsPerLedger == 0 {
+			s.audit()
+			report()
+		}
+	}
+	s.audit()
+}
+
+func (s *soak) round() {
+	others := slices.DeleteFunc(slices.Clone(s.shards), func(name string) bool { return name == s.owner })
+	target := others[s.dice.IntN(len(others))]
+	servers := []string{s.owner, target, "catalog"}
+	everyStep := slices.Concat(moveSteps, cutoverSteps, cutoverSteps)
+	switch dice := s.dice.IntN(10); {
+	case dice < 2 && s.previous != "":
+		s.endure(everyStep, []string{s.owner, s.previous, "catalog"}, "rollback", bucket)
+		s.owner, s.previous = s.previous, ""
+	case dice == 2:
+		s.startAt(moveSteps[s.dice.IntN(len(moveSteps)-7)], moveTo(target, "--hold")...).Kill()
+		s.count("kill")
+		s.endure(cancelSteps, servers, "cancel", bucket)
+		s.AssertNoLeftovers()
+		return
+	case dice == 3:
+		s.hold(target).Kill()
+		s.count("kill")
+		s.endure(cutoverSteps, servers, "cutover", bucket)
+		s.owner, s.previous = target, s.owner
+	default:
+		s.endure(everyStep, servers, moveTo(target)...)
+		s.owner, s.previous = target, s.owner
+	}
+	s.cutovers++
+	s.wantGuard(s.owner, "ACTIVE")
+	s.AssertNoLeftovers()
+	if s.dice.IntN(3) == 0 {
+		s.endure(cleanupSteps, servers, "cleanup", bucket, "--now")
+	}
+}
+
+func (s *soak) count(fault string) { s.faults[fault], s.total = s.faults[fault]+1, s.total+1 }
+
+func (s *soak) pickFault() fault {
+	var weighted []fault
+	for _, f := range faults {
+		weighted = append(weighted, slices.Repeat([]fault{f}, f.weight)...)
+	}
+	return weighted[s.dice.IntN(len(weighted))]
+}
+
+// endure runs a command until it succeeds, with a fault at some of its steps.
+func (s *soak) endure(steps []hook.Step, servers []string, args ...string) {
+	type blow struct {
+		fault
+		server string
+	}
+	plan := map[hook.Step]blow{}
+	var pending []hook.Step
+	for _, i := range s.dice.Perm(len(steps)) {
+		if _, taken := plan[steps[i]]; !taken && len(pending) < faultsPerCommand {
+			plan[steps[i]], pending = blow{s.pickFault(), servers[s.dice.IntN(len(servers))]}, append(pending, steps[i])
+		}
+	}
+	scope := &scope{TB: s.t}
+	defer scope.end()
+	for story := fmt.Sprint(args); ; {
+		p := pgtest.Start(scope, args, pgtest.Env("BUCKETSHIFT_CONFIG="+s.ConfigPath), pgtest.HoldAt(pending...))
+		struck := false
+		for {
+			s.await("a step or the end of "+story, func() bool { return p.Exited() || slices.ContainsFunc(pending, p.Reached) })
+			if p.Exited() {
+				break
+			}
+			i := slices.IndexFunc(pending, p.Reached)
+			step, b := pending[i], plan[pending[i]]
+			pending, story, struck = slices.Delete(pending, i, i+1), fmt.Sprintf("%s, %s (%s) at %s", story, b.name, b.server, step), true
+			s.count(b.name)
+			b.strike(s, p, b.server, func() { p.Release(step) })
+		}
+		switch result := p.Wait(); {
+		case result.Status == refusal.Done:
+			return
+		case struck && (result.Status == -1 || result.Status == refusal.Interrupted):
+		case struck && result.Status == refusal.Failed:
+			// A command reads the catalog once more at its very end, and does not wait for it then.
+			s.gaveUp++
+			s.t.Logf("gave up: %s\n%s", story, result)
+		default:
+			s.t.Fatalf("%s\n%s", story, result)
+		}
+	}
+}
+
+// audit judges the ledgers, and trims the tables so that rounds do not grow longer.
+func (s *soak) audit() {
+	s.judge(s.owner, bucket, s.writers)
+	s.judge("s1", "9", s.neighbour)
+	s.judgings += 2
+	s.trim(s.owner, bucket)
+	s.trim("s1", "9")
+	s.writers, s.neighbour = s.write(bucket), s.write("9")
+}
+
+func (s *soak) trim(shard, bucket string) {
+	s.DB(shard).Exec(fmt.Sprintf(`SET synchronous_commit = on; SELECT bucketshift.enter('%s'); DELETE FROM request_log WHERE bucket = %[1]s;
+		DELETE FROM items WHERE item_id IN (SELECT item_id FROM items WHERE bucket = %[1]s ORDER BY 1 OFFSET 600)`, bucket))
+}
+
+// scope runs cleanups early, so that a long soak does not keep every process's output and socket.
+type scope struct {
+	testing.TB
+	cleanups []func()
+}
+
+func (s *scope) Cleanup(f func()) { s.cleanups = append(s.cleanups, f) }
+
+func (s *scope) end() {
+	for _, f := range slices.Backward(s.cleanups) {
+		f()
+	}
+}

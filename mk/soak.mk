@@ -1,0 +1,10 @@
+TAGS += soak
+
+SOAK_FOR  ?= 10m
+SOAK_SEED ?= 0
+
+.PHONY: soak
+
+# Seeded random faults, outside CI: make soak SOAK_FOR=1h SOAK_SEED=7
+soak: postgres
+	$(GO) test -count=1 -timeout 0 -v -tags soak -run '^TestSoak$$' ./e2e/crash -soak.for $(SOAK_FOR) -soak.seed $(SOAK_SEED)
