@@ -142,7 +142,7 @@ func TestCleanupRefusals(t *testing.T) {
 			t.Fatalf("the old copy went from %s items to %s", before, old.Value(count))
 		}
 	}
-	refused("never been cut over")
+	r.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "never been cut over")
 	r.Move(bucket, "s1")
 	r.Run("cleanup", bucket).Expect(refusal.Refused, "keep_source", "--now")
 

@@ -34,10 +34,10 @@ type soak struct {
 	links     map[string]*link
 	neighbour *pgtest.Writers
 
-	owner, previous  string // previous is empty unless there is a cutover to roll back
-	faults           map[string]int
-	total, cutovers  int
-	gaveUp, judgings int
+	owner, previous string // previous is empty unless there is a cutover to roll back
+	faults          map[string]int
+	total, cutovers int
+	judgings        int
 }
 
 // fault strikes a process that is held, and calls release when it may go on.
@@ -122,8 +122,8 @@ func TestSoak(t *testing.T) {
 	s.neighbour = s.write("9")
 	began := time.Now()
 	report := func() {
-		t.Logf("seed %d, %s: %d faults, %d cutovers, %d ledgers judged, %d commands gave up and were run again",
-			seed, time.Since(began).Round(time.Second), s.total, s.cutovers, s.judgings, s.gaveUp)
+		t.Logf("seed %d, %s: %d faults, %d cutovers, %d ledgers judged",
+			seed, time.Since(began).Round(time.Second), s.total, s.cutovers, s.judgings)
 	}
 	defer func() { report(); t.Log(s.faults) }()
 	for round := 1; time.Since(began) < *soakFor; round++ {
@@ -211,10 +211,6 @@ func (s *soak) endure(steps []hook.Step, servers []string, args ...string) {
 		case result.Status == refusal.Done:
 			return
 		case struck && (result.Status == -1 || result.Status == refusal.Interrupted):
-		case struck && result.Status == refusal.Failed:
-			// A command reads the catalog once more at its very end, and does not wait for it then.
-			s.gaveUp++
-			s.t.Logf("gave up: %s\n%s", story, result)
 		default:
 			s.t.Fatalf("%s\n%s", story, result)
 		}

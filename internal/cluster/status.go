@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/bucketshift/bucketshift/decoder"
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/catalog"
 	"github.com/bucketshift/bucketshift/internal/config"
@@ -41,6 +43,8 @@ func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]err
 	var moves []catalog.Move
 	failed := c.Each(ctx, func(ctx context.Context, shard *Shard) error {
 		guards, kept, err := shard.facts(ctx, bucket)
+		slots, slotErr := shard.slots(ctx)
+		err = cmp.Or(err, slotErr)
 		mu.Lock()
 		defer mu.Unlock()
 		for _, g := range guards {
@@ -48,7 +52,8 @@ func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]err
 				owners[g.Bucket] = g
 			}
 			switch m := (catalog.Move{ID: g.Move, Bucket: g.Bucket, Source: shard.Name, Target: g.Peer, Phase: catalog.Queued, Live: true}); {
-			case g.State == fence.Migrating && g.Peer != "":
+			// Past the cutover only the slot shows that work is left.
+			case g.Peer != "" && (g.State == fence.Migrating || g.State == fence.Moved && slices.Contains(slots, c.Slot(g.Move))):
 				moves = append(moves, m)
 			case g.State == fence.Importing:
 				m.Source, m.Target = g.Owner, shard.Name
@@ -95,6 +100,13 @@ func (s *Shard) facts(ctx context.Context, bucket *string) (guards []fence.Guard
 	rows, _ := s.DB.Query(ctx, `SELECT bucket, move_id FROM bucketshift.old_copy WHERE $1::text IS NULL OR bucket = $1`, bucket)
 	_, err = pgx.ForEachRow(rows, []any{&name, &move}, func() error { kept[name] = move; return nil })
 	return guards, kept, err
+}
+
+func (s *Shard) slots(ctx context.Context) ([]decoder.Slot, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	rows, _ := s.DB.Query(ctx, `SELECT slot_name::text FROM pg_replication_slots WHERE database = current_database()`)
+	return pgx.CollectRows(rows, pgx.RowTo[decoder.Slot])
 }
 
 // Status reads the catalog, for one bucket with its history or with nil for all. It asks

@@ -227,6 +227,9 @@ func (a *attempt) stop(ctx context.Context, cause error) (again bool, err error)
 		if err := a.dropSlot(ctx); err != nil {
 			a.log.Warn().Err(err).Msg("the slot stays")
 		}
+		if r.Status == refusal.Failed {
+			r.Status = refusal.Refused // the owner is unchanged
+		}
 		if r.Remedy == "" {
 			r.Remedy = "remove the cause"
 		}

@@ -18,6 +18,9 @@ import (
 	"github.com/bucketshift/bucketshift/internal/schema"
 )
 
+// ownerPatience is how long a cleanup waits for the owner to answer.
+const ownerPatience = 5 * time.Second
+
 // CleanupOptions say what a cleanup may overrule.
 type CleanupOptions struct {
 	Now   bool // keep_source
@@ -65,7 +68,7 @@ func (m *Mover) Cleanup(ctx context.Context, bucket string, options CleanupOptio
 		if err != nil {
 			return cleaned, err
 		}
-		if move, err = m.Catalog.Move(ctx, move.ID); err != nil {
+		if move, err = rideOut(ctx, MaxOutage, func() (catalog.Move, error) { return m.Catalog.Move(ctx, move.ID) }); err != nil {
 			return cleaned, err
 		}
 		move.Driver = nil
@@ -151,7 +154,7 @@ func (m *Mover) deleteOldCopy(ctx context.Context, lease *catalog.Lease, move ca
 		return movingBack
 	}
 	// Only an owner that answers proves that this is not the last copy.
-	if owner, err := m.Owner(ctx, move.Bucket); err != nil {
+	if owner, err := rideOut(ctx, ownerPatience, func() (fence.Guard, error) { return m.Owner(ctx, move.Bucket) }); err != nil {
 		return refusal.New(refusal.Refused, "the owner of bucket %s cannot be confirmed: %s", bucket, refusal.From(err).Problem).Then("run cleanup again when it answers")
 	} else if owner.Owner == move.Source {
 		return movingBack

@@ -60,7 +60,7 @@ func standby(m catalog.Move) bool { return m.ExpiresAt != nil }
 
 // Standby returns the bucket's held move back, or nil.
 func (m *Mover) Standby(ctx context.Context, bucket string) (*catalog.Move, error) {
-	moves, err := m.Catalog.Moves(ctx, &bucket)
+	moves, err := rideOut(ctx, MaxOutage, func() ([]catalog.Move, error) { return m.Catalog.Moves(ctx, &bucket) })
 	return history(moves).last(func(m catalog.Move) bool { return m.Live && standby(m) }), err
 }
 

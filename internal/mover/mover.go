@@ -119,6 +119,20 @@ func (m *Mover) Attend(ctx context.Context, move catalog.Move, a Attendance) (ca
 	}
 }
 
+// rideOut repeats work that fails for a passing reason, for as long as limit. Even with every
+// server up one try is too few: a pool can hand out a connection that has just been cut.
+func rideOut[T any](ctx context.Context, limit time.Duration, work func() (T, error)) (T, error) {
+	for began := time.Now(); ; {
+		result, err := work()
+		if err == nil || !pg.Passing(err) || time.Since(began) > limit {
+			return result, err
+		}
+		if err := pg.Sleep(ctx, pollInterval); err != nil {
+			return result, err
+		}
+	}
+}
+
 func outage(move catalog.Move, err error) error {
 	status := refusal.Failed
 	if move.CutOver() {
