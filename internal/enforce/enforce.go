@@ -96,8 +96,9 @@ func State(ctx context.Context, q pg.Querier, layout *schema.Layout) (on bool, u
 	}
 	for _, t := range layout.Moving {
 		wanted, _ := function(t)
-		for _, leaf := range t.Leaves() {
-			if functions[leaf.OID] != wanted {
+		// The root too: it may have no partition yet, and later ones take their trigger from it.
+		for _, part := range append(t.Leaves(), t) {
+			if functions[part.OID] != wanted {
 				uncovered = append(uncovered, t)
 				break
 			}

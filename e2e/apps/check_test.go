@@ -1,0 +1,183 @@
+package apps
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/bucketshift/bucketshift/internal/localpg"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+var toS1 = []string{"42", "--to", "s1"}
+
+func TestCheckListsEveryFaultOfTheTablesAtOnce(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	s0, s1 := c.DB("s0"), c.DB("s1")
+	c.ExecAll(`
+		CREATE TABLE keyless (bucket integer);
+		CREATE UNLOGGED TABLE scratch (bucket integer PRIMARY KEY);
+		CREATE TABLE receipts (id bigint PRIMARY KEY, order_id bigint REFERENCES orders);
+		CREATE TABLE currencies (code text PRIMARY KEY);
+		CREATE TABLE prices (bucket integer PRIMARY KEY, amount numeric(10, 4));
+		CREATE FUNCTION nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+		CREATE TRIGGER ordinary AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION nothing()`)
+	s0.Exec(`CREATE TABLE recent (bucket integer PRIMARY KEY); ALTER TABLE orders ADD extra text`)
+	s1.Exec(`
+		ALTER TABLE prices ALTER amount TYPE numeric(10, 2);
+		CREATE TRIGGER stamp BEFORE UPDATE ON events_low FOR EACH ROW EXECUTE FUNCTION nothing();
+		ALTER TABLE events_low ENABLE ALWAYS TRIGGER stamp;
+		CREATE RULE swallow AS ON DELETE TO marks DO INSTEAD NOTHING;
+		ALTER TABLE marks ENABLE REPLICA RULE swallow`)
+	for _, args := range [][]string{toS1, nil} {
+		report := check(c, args...)
+		report.one(t, "error", "s0", "keyless has no primary key")
+		report.one(t, "error", "s0", "scratch is unlogged")
+		report.one(t, "error", "s1", "recent is missing")
+		report.one(t, "error", "s1", "extra")
+		report.one(t, "error", "s1", "numeric(10,2)")
+		report.one(t, "error", "s1", "trigger stamp")
+		report.one(t, "error", "s1", "rule swallow")
+		report.one(t, "info", "s0", "stay behind: public.currencies")
+		report.about("ordinary").none(t)
+	}
+	c.Run("move", "42", "--to", "s1").Expect(refusal.Refused, "keyless", "scratch", "receipts", "recent", "stamp")
+	want(t, s0, `SELECT state FROM bucketshift.guard WHERE bucket = '42'`, "ACTIVE")
+	c.AssertNoLeftovers()
+
+	report := check(c, toS1...)
+	report.about("would fire").paste(c)
+	_, rule, _ := strings.Cut(report.one(t, "error", "s0", "receipts has no bucket column").Remedy, "\n")
+	c.Configure(shopRules + rule)
+	report = check(c, toS1...)
+	report.about("would fire").none(t)
+	report.at("error").about("receipts").none(t)
+}
+
+func TestCheckWarningsEndWithTheirRemedies(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	s0 := c.DB("s0")
+	s0.Exec(`DROP INDEX orders_bucket_idx, marks_line_id_idx; ANALYZE`)
+	report := check(c, toS1...)
+	report.at("error").none(t)
+	report.one(t, "info", "s0", "to copy: about 80 rows")
+	findings{report.one(t, "warning", "s0", "max_slot_wal_keep_size"), report.one(t, "warning", "s0", "public.orders, public.marks")}.paste(c)
+	for _, f := range []finding{report.one(t, "warning", "s1", "sequences overlap"), report.one(t, "warning", "s0", "enforce is off")} {
+		c.Must(strings.Fields(f.Remedy)[1:]...)
+	}
+	check(c, toS1...).at("warning").none(t)
+}
+
+func TestCheckServerSettings(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	s0 := c.DB("s0")
+	s0.Restart(localpg.Settings{"wal_level": "replica", "max_replication_slots": "1", "max_wal_senders": "0"})
+	s0.Exec(`SELECT pg_create_physical_replication_slot('taken')`)
+	report := check(c, toS1...)
+	findings{
+		report.one(t, "error", "s0", "wal_level is replica"),
+		report.one(t, "error", "s0", "no replication slot is free"),
+		report.one(t, "error", "s0", "no WAL sender is free"),
+	}.paste(c)
+	s0.Restart()
+	check(c, toS1...).at("error").none(t)
+}
+
+func TestCheckNamesOpenTransactions(t *testing.T) {
+	t.Parallel()
+	c := newShop(t, "s0")
+	s0 := c.DB("s0")
+	s0.Restart(localpg.Settings{"max_prepared_transactions": "1"})
+	c.Must("init")
+	s0.Exec(`BEGIN; UPDATE orders SET note = 'prepared' WHERE id = 701; PREPARE TRANSACTION 'forgotten'`)
+	_, err := s0.Connect().Exec(t.Context(), `BEGIN; UPDATE orders SET note = 'open' WHERE id = 702`)
+	must(t, err)
+	pgtest.Eventually(t, "the transaction to grow old", func() bool {
+		return s0.Value(`SELECT count(*) FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND xact_start < now() - interval '5 s'`) == "1"
+	})
+	report := check(c)
+	report.one(t, "warning", "s0", "prepared transaction 'forgotten'")
+	findings{report.one(t, "warning", "s0", "writing transaction open")}.paste(c)
+	s0.Exec(`ROLLBACK PREPARED 'forgotten'`)
+	pgtest.Eventually(t, "the warnings to end", func() bool { return len(check(c).about("transaction")) == 0 })
+}
+
+func TestWrongURLsAreFound(t *testing.T) {
+	t.Parallel()
+	c := newShop(t, "s0", "s1")
+	c.DB("s1").Exec(shopTables)
+	c.SetURL("s1", c.DB("s0").URL+"&connect_timeout=60")
+	c.Run("init").Expect(refusal.Usage, "s0 and s1 are the same database")
+	c.SetURL("s1", c.DB("s1").URL)
+	c.Must("init")
+
+	c.SetURL("s1", c.DB("s0").URL+"&connect_timeout=60")
+	check(c, toS1...).one(t, "error", "s1", "leads to the database that was set up as s0")
+
+	c.SetURL("s1", c.DB("s1").Standby("copy").URL)
+	check(c, toS1...).one(t, "error", "s1", "is a standby")
+	c.Run("init").Expect(refusal.Refused, "s1 is a standby")
+	c.Run("move", "42", "--to", "s1").Expect(refusal.Refused, "s1 is a standby")
+}
+
+// as is the URL of a database for another role.
+func as(db *pgtest.DB, role string) string { return db.URL + "&user=" + role }
+
+func TestPrintedGrantsSuffice(t *testing.T) {
+	t.Parallel()
+	c := newShop(t, "s0", "s1")
+	c.DB("s1").Exec(shopTables)
+	c.ExecAll(`
+		CREATE ROLE "The Mover" LOGIN; CREATE ROLE owner;
+		REVOKE ALL ON DATABASE app FROM PUBLIC; GRANT CONNECT ON DATABASE app TO "The Mover";
+		CREATE SCHEMA people; CREATE SCHEMA kinds; CREATE SCHEMA counters;
+		CREATE TYPE kinds.mood AS ENUM ('glad');
+		CREATE SEQUENCE counters.tickets;
+		CREATE TABLE people.users (id serial PRIMARY KEY);
+		ALTER TABLE orders ADD user_id integer REFERENCES people.users, ADD mood kinds.mood DEFAULT 'glad',
+		  ADD ticket bigint DEFAULT nextval('counters.tickets'), OWNER TO owner, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+		ALTER TABLE lines OWNER TO owner`)
+	c.DB("s0").Exec(`INSERT INTO people.users DEFAULT VALUES; UPDATE orders SET user_id = 1`)
+	c.Configure(patientPause + shopRules + "[tables.\"people.users\"]\nshared = true")
+	for _, shard := range []string{"s0", "s1"} {
+		c.SetURL(shard, as(c.DB(shard), "The%20Mover"))
+	}
+	var refused struct{ Error, Remedy string }
+	for _, shard := range []string{"s0", "s1"} {
+		c.Run("init", "--json").Expect(refusal.Refused).JSON(&refused)
+		c.DB(shard).Exec(strings.TrimPrefix(refused.Remedy, "on "+shard+": "))
+	}
+	// s0 takes what init prints. s1 takes only what init needs, and the rest from check.
+	c.Run("init", "--json").Expect(refusal.Refused, "may not read the application's tables on s0").JSON(&refused)
+	_, script, _ := strings.Cut(refused.Remedy, "\n")
+	c.DB("s0").Exec(script)
+	c.DB("s1").Exec(`GRANT SELECT ON ALL TABLES IN SCHEMA public TO "The Mover"; ALTER TABLE orders DISABLE ROW LEVEL SECURITY`)
+	c.Must("init")
+	c.DB("s1").Exec(`ALTER TABLE orders ENABLE ROW LEVEL SECURITY`)
+
+	rows := shopRowsOf(c.DB("s0"), 42)
+	report := check(c, toS1...)
+	report.one(t, "error", "s1", "row-level security of orders")
+	report.one(t, "warning", "s0", "cannot see how old")
+	report.about("the role").paste(c)
+	check(c, toS1...).about("the role").none(t)
+	move := holdMove(c, "42", "s1")
+	c.DB("s0").Exec(`SELECT bucketshift.enter('42'); UPDATE orders SET note = note; UPDATE marks SET note = note`)
+	c.Must("cutover", "42")
+	move.Wait().Expect(refusal.Done)
+
+	report = check(c, "42", "--to", "s0")
+	report.one(t, "error", "s1", "stream changes")
+	report.one(t, "error", "s1", "does not own")
+	report.about("the role").paste(c)
+	c.Must("enforce", "on")
+	c.Must("rollback", "42")
+	c.Must("cleanup", "42", "--now")
+	if got := shopRowsOf(c.DB("s0"), 42); got != rows {
+		t.Errorf("the bucket's rows are now:\n%s", got)
+	}
+	want(t, c.DB("s1"), `SELECT count(*), (SELECT count(*) FROM people.users) FROM orders`, "0|1")
+}

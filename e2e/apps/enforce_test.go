@@ -1,0 +1,118 @@
+package apps
+
+import (
+	"testing"
+
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Each changes bucket 42 without a word to the guard.
+var bareWrites = []string{
+	`INSERT INTO orders VALUES (4290, 42)`,
+	`UPDATE orders SET note = 'x' WHERE id = 4201`,
+	`UPDATE orders SET bucket = 7 WHERE id = 4202`,
+	`DELETE FROM orders WHERE id = 4203`,
+	`INSERT INTO lines VALUES (4290, 4204)`,
+	`UPDATE marks SET note = 'x' WHERE id = 4205`,
+	`DELETE FROM marks WHERE id = 4206`,
+	`INSERT INTO events VALUES (42, 4290)`,
+	`UPDATE events_low SET note = 'x' WHERE id = 4207`,
+	`SET session_replication_role = replica; DELETE FROM events WHERE id = 4208`,
+	`SET bucketshift.internal = on; DELETE FROM events WHERE id = 4209`,
+}
+
+func TestEnforceTurnedOnDuringAMove(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	s0, s1 := c.DB("s0"), c.DB("s1")
+	move := holdMove(c, "42", "s1")
+	s0.Exec(`UPDATE orders SET note = 'bare' WHERE id = 4210`)
+	c.Run("cutover", "42").Expect(refusal.Refused, "unguarded write")
+	c.Must("enforce", "on")
+	s0.Exec(`UPDATE marks SET note = 'bare' WHERE id = 4210; DELETE FROM orders WHERE id = 4211`)
+	wantCode(t, s1, `INSERT INTO orders VALUES (4291, 42)`, "BS004")
+	c.Must("cutover", "42")
+	move.Wait().Expect(refusal.Done)
+	want(t, s1, `SELECT o.note, m.note FROM orders o JOIN marks m USING (id) WHERE id IN (4210, 4211)`, "bare|bare")
+
+	for _, sql := range append([]string{`UPDATE orders SET bucket = 42 WHERE id = 701`, `UPDATE marks SET line_id = 4201 WHERE id = 701`}, bareWrites...) {
+		wantCode(t, s0, sql, "BS002")
+	}
+	s0.Exec(`UPDATE orders SET note = 'x' WHERE bucket = 7; DELETE FROM orders WHERE id = 702`)
+	want(t, s0, `SELECT count(*) FROM marks WHERE id = 702`, "0")
+	c.Must("assign", "8", "s1")
+	c.Must("freeze", "42")
+	for _, sql := range bareWrites {
+		wantCode(t, s1, sql, "BS003")
+	}
+	c.Must("unfreeze", "42")
+	s1.Exec(`UPDATE orders SET bucket = 8 WHERE id = 4212`)
+	c.Must("cleanup", "42", "--now")
+	want(t, s0, `SELECT count(*) FROM orders WHERE bucket = 42`, "0")
+
+	c.Must("enforce", "off")
+	c.Must("freeze", "42")
+	for _, sql := range bareWrites {
+		s1.Exec(sql)
+	}
+	want(t, s0, `SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal AND tgname <> 'announce' AND tgrelid::regclass::text !~ '^bucketshift'`, "0")
+}
+
+func TestEnforceCoversWhatIsCreatedLater(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	s0, s1 := c.DB("s0"), c.DB("s1")
+	c.ExecAll(`
+		CREATE ROLE app; GRANT CREATE ON SCHEMA public TO app;
+		CREATE TABLE parts (id bigint PRIMARY KEY, order_id bigint NOT NULL REFERENCES orders) PARTITION BY RANGE (id);
+		ALTER TABLE parts OWNER TO app; ALTER TABLE events OWNER TO app; GRANT REFERENCES ON orders TO app;
+		ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC`)
+	rules := patientPause + shopRules + "[tables.parts]\nfollows = \"orders\"\n"
+	c.Configure(rules)
+	c.Must("enforce", "on")
+	c.Must("freeze", "7")
+	c.ExecAll(`SET ROLE app;
+		CREATE TABLE events_high PARTITION OF events FOR VALUES FROM (10000) TO (20000);
+		CREATE TABLE parts_low PARTITION OF parts FOR VALUES FROM (0) TO (10000);
+		CREATE TABLE first (bucket integer PRIMARY KEY)`)
+	wantCode(t, s0, `INSERT INTO events_high VALUES (7, 10000)`, "BS003")
+	wantCode(t, s0, `SET ROLE app; INSERT INTO parts VALUES (1, 701)`, "BS003") // though it may not read orders
+	s0.Exec(`SET ROLE app; INSERT INTO parts VALUES (1, 4201)`)
+	if f := check(c, toS1...).one(t, "warning", "s0", "does not yet cover"); f.Problem != "enforce does not yet cover public.first" {
+		t.Error(f.Problem)
+	}
+	c.Must("enforce", "on")
+	wantCode(t, s0, `INSERT INTO first VALUES (7)`, "BS003")
+
+	c.ExecAll(`CREATE TABLE second (bucket integer PRIMARY KEY)`)
+	c.Move("42", "s1")
+	wantCode(t, s0, `INSERT INTO second VALUES (42)`, "BS002")
+	wantCode(t, s1, `INSERT INTO second VALUES (7)`, "BS005")
+
+	c.Configure(rules + "[tables.second]\nignore = true")
+	c.Must("enforce", "on")
+	s0.Exec(`INSERT INTO second VALUES (42)`)
+}
+
+func TestEnforceWaitsForALongTransactionWithoutStoppingWriters(t *testing.T) {
+	t.Parallel()
+	c := newShop(t, "s0")
+	s0 := c.DB("s0")
+	c.Must("init")
+	for _, setting := range []string{"on", "off"} {
+		long := s0.Connect()
+		_, err := long.Exec(t.Context(), `BEGIN; UPDATE orders SET note = 'long' WHERE id = 701`)
+		must(t, err)
+		enforce := c.Start([]string{"enforce", setting})
+		pgtest.Eventually(t, "enforce to queue for its lock", func() bool {
+			var queued bool
+			must(t, long.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)`).Scan(&queued))
+			return queued
+		})
+		s0.Exec(`UPDATE orders SET note = 'short' WHERE id = 4201`) // would wait for the commit below, behind a patient lock
+		_, err = long.Exec(t.Context(), `COMMIT`)
+		must(t, err)
+		enforce.Wait().Expect(refusal.Done, "enforce is "+setting)
+	}
+}

@@ -1,0 +1,152 @@
+//go:build apps
+
+package apps
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/client"
+	"github.com/bucketshift/bucketshift/internal/hook"
+	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/workload"
+)
+
+// The privileges of mover are those in docs/setup.md. Its default privileges are as careless as they can be.
+const roles = `
+	CREATE ROLE owner; CREATE ROLE app LOGIN; CREATE ROLE mover LOGIN REPLICATION;
+	GRANT CREATE ON SCHEMA public TO owner;
+	GRANT owner, pg_read_all_stats TO mover;
+	GRANT CREATE, TEMPORARY ON DATABASE app TO mover;
+	GRANT SET ON PARAMETER session_replication_role TO mover;
+	ALTER DEFAULT PRIVILEGES FOR ROLE mover GRANT ALL ON TABLES TO app;
+	ALTER DEFAULT PRIVILEGES FOR ROLE mover GRANT ALL ON FUNCTIONS TO app`
+
+func TestLifeCycleWithoutSuperuserBehindPgBouncer(t *testing.T) {
+	t.Parallel()
+	c := pgtest.New(t, pgtest.Options{
+		Shards: []string{"s0", "s1"},
+		Config: patientPause + "default_shard = \"s0\"\n[tables.tags]\nfollows = \"items\"\n",
+	})
+	s0, s1 := c.DB("s0"), c.DB("s1")
+	c.ExecAll(roles)
+	s0.Exec(`SET ROLE owner;` + workload.Schema + `
+		CREATE TABLE tags (id bigserial PRIMARY KEY, item_id bigint NOT NULL REFERENCES items ON DELETE CASCADE);
+		CREATE INDEX ON tags (item_id);
+		GRANT SELECT, INSERT, UPDATE, DELETE ON items, request_log TO app`)
+	c.Seed("s0", "42", 200)
+	c.Seed("s0", "7", 200)
+	s0.Exec(`INSERT INTO tags (item_id) SELECT item_id FROM items`)
+	c.SetURL("s0", as(s0, "mover"))
+	c.SetURL("s1", as(s1, "mover"))
+	c.Must("init", "--copy-schema", "--interleave-sequences", "8")
+	c.Must("enforce", "on")
+	check(c).about("the role").none(t)
+
+	c.SetURL("s1", pgbouncer(t, c, "mover", "s1")["s1"])
+	check(c, toS1...).one(t, "error", "s1", "connection pooler")
+	c.SetURL("s1", as(s1, "mover"))
+
+	urls := pgbouncer(t, c, "app", "s0", "s1")
+	pooled := func(o *workload.Options) {
+		o.Client = client.Config{Shards: urls, Catalog: urls["s0"], DisableListen: true, RetryFor: pgtest.Patience}
+	}
+	moving, staying := c.StartWriters("42", pooled), c.StartWriters("7", pooled)
+
+	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Copied, hook.Proven))
+	move.Await(hook.Copied)
+	moving.AwaitCommits(10)
+	token := s1.Value(`SELECT token FROM bucketshift.guard WHERE bucket = '42'`)
+	c.ExecAll(`ANALYZE bucketshift.guard`)
+	attempts := map[string][]string{"s0": forbidden(s0), "s1": forbidden(s1)}
+	for shard, statements := range attempts {
+		for _, sql := range statements {
+			if _, err := runAs(t, urls[shard], sql); pg.Code(err) != pg.InsufficientPrivilege {
+				t.Errorf("on %s, the application's %s gives %v", shard, sql, err)
+			}
+		}
+	}
+	move.Release(hook.Copied)
+	move.Await(hook.Proven) // the source holds the token now, uncommitted
+	for _, url := range urls {
+		seen, err := runAs(t, url, `SELECT query FROM pg_stat_activity; TABLE bucketshift.route; SELECT s::text FROM pg_stats s WHERE schemaname = 'bucketshift'`)
+		if err != nil || token == "" || strings.Contains(seen, token) {
+			t.Errorf("the token is %q, and the application sees %v:\n%s", token, err, seen)
+		}
+	}
+	for _, call := range []string{"enter('42')", "enter_read('42')", "take_over('42', NULL)", "take_over('42', '')"} {
+		_, err := runAs(t, urls["s1"], "SELECT bucketshift."+call)
+		if got := detail(t, err, "BS004"); got != (redirect{Bucket: "42", Shard: "s0", Epoch: 1}) {
+			t.Errorf("%s says %+v", call, got)
+		}
+	}
+	move.Release(hook.Proven)
+	move.Wait().Expect(refusal.Done)
+	_, err := runAs(t, urls["s0"], `DELETE FROM items WHERE bucket = 42`)
+	if got := detail(t, err, "BS002"); got.Token != token {
+		t.Errorf("after the commit point, the source says %+v", got)
+	}
+	moving.AwaitCommits(10)
+
+	c.Must("rollback", "42")
+	moving.AwaitCommits(10)
+	held := holdMove(c, "42", "s1")
+	c.Must("cancel", "42")
+	held.Wait().Expect(refusal.Refused)
+	held = holdMove(c, "42", "s1")
+	c.Must("verify", "42")
+	c.Must("freeze", "42")
+	c.Must("cutover", "42")
+	held.Wait().Expect(refusal.Done)
+	c.Must("unfreeze", "42")
+	moving.AwaitCommits(10)
+	c.Must("cleanup", "42", "--now")
+	c.Must("assign", "5", "s1")
+
+	c.AssertHolds("s1", "42", moving.Stop())
+	c.AssertHolds("s0", "7", staying.Stop())
+	want(t, s0, `SELECT count(*) FROM items WHERE bucket = 42`, "0")
+	want(t, s1, `SELECT count(*) FROM tags`, s1.Value(`SELECT count(*) FROM items WHERE item_id BETWEEN 42000000001 AND 42000000200`))
+	c.Must("uninstall")
+	c.AssertNoLeftovers()
+	want(t, s1, `SELECT to_regnamespace('bucketshift')`, "")
+}
+
+// forbidden lists every way to read or change what bucketshift keeps, but for reading the routes.
+func forbidden(db *pgtest.DB) []string {
+	statements := []string{
+		`UPDATE bucketshift.guard SET state = 'ACTIVE'`,
+		`SELECT bucketshift.fence('42', 1, 1, 's1', 'x', 100)`,
+		`SELECT bucketshift.stop_writers('7', 100)`,
+		`CREATE TABLE bucketshift.mine ()`,
+		`SET session_replication_role = replica`,
+		`ALTER TABLE items DISABLE TRIGGER zz_bucketshift_guard`,
+		`CREATE TEMP TABLE mine (item_id bigint); CREATE TRIGGER t BEFORE INSERT ON mine FOR EACH ROW EXECUTE FUNCTION ` +
+			db.Value(`SELECT tgfoid::regprocedure FROM pg_trigger WHERE tgrelid = 'tags'::regclass AND NOT tgisinternal`),
+	}
+	for _, table := range db.Query(`SELECT oid::regclass FROM pg_class WHERE relnamespace = 'bucketshift'::regnamespace AND relkind = 'r'`) {
+		statements = append(statements, "DELETE FROM "+table, "INSERT INTO "+table+" DEFAULT VALUES", "TRUNCATE "+table)
+		if table != "bucketshift.route" {
+			statements = append(statements, "TABLE "+table)
+		}
+	}
+	return statements
+}
+
+func runAs(t *testing.T, url, sql string) (string, error) {
+	t.Helper()
+	conn, err := pgx.Connect(t.Context(), url)
+	must(t, err)
+	defer pg.Close(conn)
+	results, err := conn.PgConn().Exec(t.Context(), sql).ReadAll()
+	var seen strings.Builder
+	for _, result := range results {
+		fmt.Fprintf(&seen, "%s\n", result.Rows)
+	}
+	return seen.String(), err
+}
