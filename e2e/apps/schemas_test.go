@@ -5,6 +5,7 @@ package apps
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -81,10 +82,10 @@ func tenantLife(t *testing.T, name string) {
 	}
 
 	c.Must("init", "--copy-schema", "--interleave-sequences", "4")
-	identities := check(c).about("replica identity")
+	identities := check(c).about("the replica identity of") // on both shards
 	identities.paste(c)
 	report := check(c, bucket, "--to", "s1")
-	t.Logf("%d tables move, %d are shared; pasted:\n%s\nthen check says:\n%s", len(layout.Moving), len(layout.Shared), identities, report)
+	t.Logf("%d tables move, %d are shared; %d replica identities were set\n%s", len(layout.Moving), len(layout.Shared), len(identities)/2, report.at("info"))
 	report.at("error").none(t)
 
 	// The tenant's only writer reads all its rows before each commit, and must find just those in its next transaction.
@@ -162,6 +163,17 @@ func tenantLife(t *testing.T, name string) {
 		restore(t, copied, dump)
 		want(t, copied, foreignKeys, s0.Value(foreignKeys))
 	}
+
+	// The guard triggers must get along with the application's own.
+	c.Must("enforce", "on")
+	inserted := f.written["INSERT"]
+	must(t, pgx.BeginFunc(t.Context(), s1.Connect(), func(tx pgx.Tx) error {
+		return errors.Join(f.insert(t.Context(), tx, 3000*tenants), f.churn(t.Context(), tx, scope, 0))
+	}))
+	if n := f.written["INSERT"] - inserted; n < len(layout.Moving)/2 {
+		t.Errorf("under enforce, only %d tables took a row", n)
+	}
+	c.Must("uninstall")
 }
 
 func restore(t *testing.T, db *pgtest.DB, script []byte) {

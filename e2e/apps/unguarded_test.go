@@ -45,9 +45,9 @@ func TestUnguardedWriteDuringTheCopyAndAllowUnguarded(t *testing.T) {
 	c := shop(t)
 	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Copied))
 	move.Await(hook.Copied)
-	c.DB("s0").Exec(`DELETE FROM marks WHERE id = 4201`)
+	c.DB("s0").Exec(`UPDATE orders SET note = 'x' WHERE id = 4201`)
 	move.Release(hook.Copied)
-	move.Wait().Expect(refusal.Refused, "unguarded write to public.marks", "enforce on", "--allow-unguarded")
+	move.Wait().Expect(refusal.Refused, "unguarded write to public.orders", "enforce on", "--allow-unguarded")
 	c.Run("cutover", "42").Expect(refusal.Refused, "unguarded write") // a new driver remembers it
 	c.Must("cutover", "42", "--allow-unguarded")
 	if got, rows := shopRowsOf(c.DB("s1"), 42), shopRowsOf(c.DB("s0"), 42); got != rows {

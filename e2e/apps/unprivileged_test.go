@@ -53,6 +53,9 @@ func TestLifeCycleWithoutSuperuserBehindPgBouncer(t *testing.T) {
 	c.SetURL("s1", as(s1, "mover"))
 
 	urls := pgbouncer(t, c, "app", "s0", "s1")
+	for name := range urls {
+		urls[name] += "&default_query_exec_mode=exec" // PgBouncer before 1.21 carries no prepared statements
+	}
 	pooled := func(o *workload.Options) {
 		o.Client = client.Config{Shards: urls, Catalog: urls["s0"], DisableListen: true, RetryFor: pgtest.Patience}
 	}

@@ -84,19 +84,19 @@ func clientTools(ctx context.Context, m *member) (string, error) {
 		Then("install PostgreSQL's client programs, or set PGBIN to their directory")
 }
 
-var passwordSetting = regexp.MustCompile(`\bpassword\s*=\s*('(\\.|[^'\\])*'|[^\s&]*)&?`)
+var (
+	passwordInURL     = regexp.MustCompile(`^([^/]*//[^:/?]*):[^/?]*@`)
+	passwordParameter = regexp.MustCompile(`([?&])password=[^&]*&?`)
+	passwordSetting   = regexp.MustCompile(`\bpassword\s*=\s*('(\\.|[^'\\])*'|(\\.|\S)*)`)
+)
 
 // withoutPassword keeps the password off the command line, where other users could read it.
 func withoutPassword(conninfo config.Secret) string {
 	text := string(conninfo)
-	if scheme, rest, isURL := strings.Cut(text, "://"); isURL {
-		if authority, _, _ := strings.Cut(rest, "/"); strings.Contains(authority, "@") {
-			userinfo, hosts, _ := strings.Cut(rest, "@")
-			user, _, _ := strings.Cut(userinfo, ":")
-			text = scheme + "://" + user + "@" + hosts
-		}
+	if !strings.HasPrefix(text, "postgres://") && !strings.HasPrefix(text, "postgresql://") {
+		return passwordSetting.ReplaceAllString(text, "")
 	}
-	return strings.TrimRight(passwordSetting.ReplaceAllString(text, ""), "?&")
+	return strings.TrimRight(passwordParameter.ReplaceAllString(passwordInURL.ReplaceAllString(text, "$1@"), "$1"), "?&")
 }
 
 func runTool(ctx context.Context, program string, server config.Server, input []byte, args ...string) ([]byte, error) {
