@@ -86,3 +86,29 @@ func TestUsersTextCannotActOnATerminal(t *testing.T) {
 		t.Fatalf("%q", got)
 	}
 }
+
+func TestStatusFitsATerminalAndIsWholeInAPipe(t *testing.T) {
+	const bucket = "3f2a1b9c-7e55-4c1d-9a40-0b6f5d2e8c11"
+	long, command := strings.Repeat("many words ", 20), "run: bucketshift cancel "+bucket
+	status := cluster.Status{
+		Routes: []catalog.Route{{Bucket: bucket, Shard: "s0", State: "MIGRATING"}},
+		Moves: []catalog.Move{{
+			Bucket: bucket, Source: "s0", Target: "s1", Phase: catalog.CatchingUp, Live: true, History: []catalog.Event{{Text: long}},
+			Progress: catalog.Progress{RowsCopied: 12_000_000, WaitingFor: &long},
+		}},
+		Warnings: []string{long + "; " + command},
+	}
+	var terminal, pipe strings.Builder
+	writeStatus(&terminal, status, 80)
+	for line := range strings.SplitSeq(terminal.String(), "\n") {
+		if runewidth.StringWidth(line) >= 80 {
+			t.Errorf("too wide: %s", line)
+		}
+	}
+	if !strings.Contains(terminal.String(), command) {
+		t.Errorf("the command is broken:\n%s", &terminal)
+	}
+	if Status(&pipe, status); strings.Count(pipe.String(), bucket) != 3 || strings.Count(pipe.String(), long) != 3 {
+		t.Errorf("text is shortened or broken:\n%s", &pipe)
+	}
+}

@@ -21,7 +21,7 @@ func NewScreen(out *os.File) *Screen { return &Screen{out: out} }
 // Draw shows the status as it is now.
 func (s *Screen) Draw(status cluster.Status) {
 	var body strings.Builder
-	Status(&body, status)
+	writeStatus(&body, status, widthOf(s.out))
 	page := time.Now().Format(time.DateTime) + "\n\n" + body.String()
 	switch {
 	case IsTerminal(s.out):

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/mattn/go-runewidth"
 
 	"github.com/bucketshift/bucketshift/internal/catalog"
 	"github.com/bucketshift/bucketshift/internal/cluster"
@@ -22,9 +23,14 @@ const (
 	maxEndedMoves = 10
 )
 
+const (
+	columnGap      = 2
+	minColumnWidth = 9 // a UUID's first group
+)
+
 // Table writes rows in columns, with the users' text made harmless.
 func Table(out io.Writer, rows [][]string) {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := tabwriter.NewWriter(out, 0, 0, columnGap, ' ', 0)
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
@@ -62,7 +68,10 @@ func Routes(out io.Writer, shards []string, routes []catalog.Route) {
 }
 
 // Status writes routes, moves, and what needs attention.
-func Status(out io.Writer, s cluster.Status) {
+func Status(out io.Writer, s cluster.Status) { writeStatus(out, s, widthOf(out)) }
+
+// writeStatus fits the text into width columns. With 0 it shortens and breaks nothing.
+func writeStatus(out io.Writer, s cluster.Status, width int) {
 	Routes(out, s.Shards, s.Routes)
 	rows := [][]string{{"MOVE", "BUCKET", "FROM", "TO", "PHASE", "ROWS", "LAG", "WAL KEPT", "PAUSE"}}
 	var notes []string
@@ -83,7 +92,7 @@ func Status(out io.Writer, s cluster.Status) {
 	}
 	if len(rows) > 1 {
 		fmt.Fprintln(out)
-		Table(out, rows)
+		Table(out, fitColumn(rows, 1, width))
 	}
 	for _, m := range s.Moves[max(0, len(s.Moves)-maxEndedMoves):] {
 		if len(m.History) > 0 {
@@ -91,15 +100,46 @@ func Status(out io.Writer, s cluster.Status) {
 		}
 		for _, event := range m.History {
 			first, _, _ := strings.Cut(event.Text, "\n")
-			fmt.Fprintf(out, "  %s  %s\n", event.At.Local().Format(time.DateTime), refusal.Printable(first))
+			at := "  " + event.At.Local().Format(time.DateTime) + "  "
+			fmt.Fprintln(out, at+hang(refusal.Printable(first), len(at), width))
 		}
 	}
 	for _, warning := range s.Warnings {
 		notes = append(notes, "warning: "+warning)
 	}
 	if len(notes) > 0 {
-		fmt.Fprintln(out, "\n"+refusal.PrintableLines(strings.Join(notes, "\n")))
+		fmt.Fprintln(out)
 	}
+	for _, note := range notes {
+		// What follows the prose is a remedy, whose commands must stay whole to be pasted.
+		note = refusal.PrintableLines(note)
+		if width > 0 {
+			note = strings.Replace(note, "; run: ", "\n  run: ", 1)
+		}
+		prose, _, _ := strings.Cut(note, "\n")
+		fmt.Fprintln(out, hang(prose, 2, width)+note[len(prose):])
+	}
+}
+
+// fitColumn shortens one column's cells by as much as the table is too wide.
+func fitColumn(rows [][]string, column, width int) [][]string {
+	if width == 0 {
+		return rows
+	}
+	room := width - 1
+	for i := range rows[0] {
+		widest := 0
+		for _, row := range rows {
+			widest = max(widest, runewidth.StringWidth(refusal.Printable(row[i])))
+		}
+		if i != column {
+			room -= widest + columnGap
+		}
+	}
+	for _, row := range rows {
+		row[column] = runewidth.Truncate(refusal.Printable(row[column]), max(room, minColumnWidth), "…")
+	}
+	return rows
 }
 
 func moveRow(m catalog.Move) []string {

@@ -1,10 +1,29 @@
 package display
 
 import (
+	"io"
+	"os"
 	"strings"
 
 	"github.com/mattn/go-runewidth"
+	"golang.org/x/term"
 )
+
+// widthOf is 0 for anything but a terminal.
+func widthOf(out io.Writer) (width int) {
+	if f, ok := out.(*os.File); ok && IsTerminal(f) {
+		width, _, _ = term.GetSize(int(f.Fd())) // 0 if it does not say
+	}
+	return width
+}
+
+// hang wraps text whose further lines are indented. With a width of 0 it stays one line.
+func hang(text string, indent, width int) string {
+	if width == 0 {
+		return text
+	}
+	return strings.ReplaceAll(Wrap(text, width-indent-1), "\n", "\n"+strings.Repeat(" ", indent))
+}
 
 // Wrap breaks a paragraph between words into lines of at most width columns. A longer word is broken too.
 func Wrap(text string, width int) string {

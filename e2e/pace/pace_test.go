@@ -1,0 +1,111 @@
+// Package pace tests, through the binary, how a move spares the servers. It asserts on states and reasons, never on speed.
+package pace
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/bucketshift/bucketshift/internal/hook"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+// twoShards has chunks so small that each stage has many, and a max_pause that a busy machine keeps.
+func twoShards(t *testing.T) *pgtest.Cluster {
+	t.Helper()
+	return pgtest.ShardsWith(t, pgtest.Options{Shards: []string{"s0", "s1"}, Config: "chunk_rows = 20\nmax_pause = \"20s\""})
+}
+
+// awaitReason waits until status gives a reason that has all these parts.
+func awaitReason(t *testing.T, c *pgtest.Cluster, parts ...string) pgtest.Move {
+	t.Helper()
+	return awaitMove(t, c, "a reason with "+strings.Join(parts, " and "), func(m pgtest.Move) bool { return says(m, parts...) })
+}
+
+func says(m pgtest.Move, parts ...string) bool {
+	for _, part := range parts {
+		if !strings.Contains(string(m.WaitingFor), part) {
+			return false
+		}
+	}
+	return true
+}
+
+func awaitMove(t *testing.T, c *pgtest.Cluster, what string, holds func(pgtest.Move) bool) (move pgtest.Move) {
+	t.Helper()
+	met := false
+	defer func() {
+		if !met {
+			t.Logf("the move was %+v", move)
+		}
+	}()
+	pgtest.Eventually(t, what, func() bool {
+		move = c.Status().Move("42")
+		met = holds(move)
+		return met
+	})
+	return move
+}
+
+// pause returns once the driver has read the pause, and so everything that was asked before it.
+func pause(t *testing.T, c *pgtest.Cluster) {
+	t.Helper()
+	c.Must("pause", "42")
+	awaitReason(t, c, "paused")
+}
+
+func TestWorkersChangeWhileTheCopyRuns(t *testing.T) {
+	t.Parallel()
+	c := twoShards(t)
+	writers := c.StartWriters("42")
+	move := c.StartMove("42", "s1", pgtest.Flags("--copy-workers", "1"), pgtest.HoldAt(hook.ChunkCopied))
+	// Every worker is held at the end of its chunk, so each arrival is one more worker.
+	wantArrivals := func(want int) {
+		t.Helper()
+		pgtest.Eventually(t, "the workers", func() bool { return move.Count(hook.ChunkCopied) >= want })
+		pause(t, c)
+		if got := move.Count(hook.ChunkCopied); got != want {
+			t.Fatalf("%d chunks were begun, want %d", got, want)
+		}
+	}
+	wantArrivals(1)
+
+	c.Must("tune", "42", "--copy-workers", "6").Expect(refusal.Done, "copy workers 6")
+	c.Must("resume", "42")
+	wantArrivals(6)
+
+	c.Must("tune", "42", "--copy-workers", "2")
+	move.Next(hook.ChunkCopied)
+	c.Must("resume", "42")
+	wantArrivals(6 + 2)
+
+	c.Must("resume", "42")
+	move.Release(hook.ChunkCopied)
+	move.Wait().Expect(refusal.Done)
+	c.AssertHolds("s1", "42", writers.Stop())
+}
+
+func TestTheRateChangesWhileTheCopyRuns(t *testing.T) {
+	t.Parallel()
+	c := twoShards(t)
+	writers := c.StartWriters("42")
+	// At these rates the copy would take hours.
+	move := c.StartMove("42", "s1", pgtest.Flags("--max-copy-rate", "1"))
+	awaitReason(t, c, "max_copy_rate, 1 B/s")
+	c.Must("tune", "42", "--max-copy-rate", "2B")
+	awaitReason(t, c, "max_copy_rate, 2 B/s")
+
+	move.Kill()
+	awaitMove(t, c, "the driver to go", func(m pgtest.Move) bool { return m.Driver == "" })
+	move = c.StartMove("42", "s1")
+	if m := awaitReason(t, c, "max_copy_rate, 2 B/s"); m.Phase != "copying" || m.RowsCopied >= pgtest.SeedRows/2 {
+		t.Fatalf("the next driver is not held to the rate: %+v", m)
+	}
+
+	c.Must("tune", "42", "--max-copy-rate", "0").Expect(refusal.Done, "no limit")
+	move.Wait().Expect(refusal.Done)
+	c.AssertHolds("s1", "42", writers.Stop())
+	c.Run("tune", "42", "--copy-workers", "2").Expect(refusal.Refused)
+}
