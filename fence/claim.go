@@ -42,7 +42,8 @@ func (c Claim) Name() string {
 // or roll back, so a guard that is read afterwards tells for certain whether the cutover happened.
 func (c Claim) Raise(ctx context.Context, q pg.Querier, peer string) error {
 	// Before, so that a hung driver's locks go. After, for the statements that no lock can cover, such as making a slot.
-	if err := c.evict(ctx, q); err != nil {
+	// A commit that waits for a synchronous standby is spared at first: ending it would show it before it is safe.
+	if err := c.evict(ctx, q, "SyncRep"); err != nil {
 		return err
 	}
 	var held OutrankedError
@@ -59,14 +60,15 @@ func (c Claim) Raise(ctx context.Context, q pg.Querier, peer string) error {
 	if !errors.Is(err, pgx.ErrNoRows) {
 		return err
 	}
-	return c.evict(ctx, q)
+	return c.evict(ctx, q, "")
 }
 
-func (c Claim) evict(ctx context.Context, q pg.Querier) error {
+func (c Claim) evict(ctx context.Context, q pg.Querier, sparedWait string) error {
 	_, err := q.Exec(ctx, `
 		SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-		 WHERE datname = current_database() AND starts_with(application_name, $1) AND application_name COLLATE "C" < $2`,
-		c.namePrefix(), c.Name())
+		 WHERE datname = current_database() AND starts_with(application_name, $1) AND application_name COLLATE "C" < $2
+		   AND wait_event IS DISTINCT FROM $3`,
+		c.namePrefix(), c.Name(), sparedWait)
 	if pg.Code(err) == pg.InsufficientPrivilege {
 		return nil // another role's connections end by their timeouts
 	}

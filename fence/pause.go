@@ -2,11 +2,14 @@ package fence
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -34,10 +37,11 @@ func SetFrozen(ctx context.Context, q pg.Querier, bucket string, frozen bool, ma
 type Pause struct {
 	Frozen bool
 	conn   *pgxpool.Conn
+	taken  *pgconn.HijackedConn // conn, once Commit has taken it out of its pool
 }
 
 // Fence lets the writers in flight finish, stops new ones, and sets the guard MOVED without committing.
-// The caller keeps conn to itself until Commit or Rollback.
+// The caller keeps conn to itself, and ends with Rollback in any case.
 func (c Claim) Fence(ctx context.Context, conn *pgxpool.Conn, target, token string, maxPause time.Duration) (*Pause, error) {
 	p := &Pause{conn: conn}
 	results, err := conn.Conn().PgConn().Exec(ctx, fmt.Sprintf("BEGIN; SELECT bucketshift.fence(%s, %d, %d, %s, %s, %d)",
@@ -54,18 +58,44 @@ const endTimeout = 5 * time.Second
 
 // Commit is the commit point. After an error its outcome is unknown until a new claim is raised.
 // It takes no context, since an interruption could only turn a known outcome into an unknown one.
-func (p *Pause) Commit() error {
-	ctx, cancel := context.WithTimeout(context.Background(), endTimeout)
-	defer cancel()
-	tag, err := p.conn.Exec(ctx, "COMMIT")
-	if err == nil && tag.String() != "COMMIT" {
-		return pgx.ErrTxCommitRollback
+//
+// It goes round pgx, which sends a cancel request whenever it gives a connection up. That would end
+// a wait for a synchronous standby, and show the token of a cutover that a failover could still undo.
+func (p *Pause) Commit() (err error) {
+	if p.taken, err = p.conn.Conn().PgConn().Hijack(); err != nil {
+		return err
 	}
-	return err
+	p.conn.Hijack()
+	server := p.taken.Frontend
+	server.SendQuery(&pgproto3.Query{String: "COMMIT"})
+	if err := errors.Join(p.taken.Conn.SetDeadline(time.Now().Add(endTimeout)), server.Flush()); err != nil {
+		return err
+	}
+	for {
+		message, err := server.Receive()
+		if err != nil {
+			return err
+		}
+		switch message := message.(type) {
+		case *pgproto3.ErrorResponse:
+			return pgconn.ErrorResponseToPgError(message)
+		case *pgproto3.CommandComplete:
+			if string(message.CommandTag) != "COMMIT" {
+				return pgx.ErrTxCommitRollback
+			}
+			return nil
+		}
+	}
 }
 
-// Rollback lets the writers go on. It does nothing after Commit.
+// Rollback lets the writers go on. After Commit it only closes the connection.
 func (p *Pause) Rollback() {
+	if p.taken != nil {
+		p.taken.Frontend.Send(&pgproto3.Terminate{})
+		_ = p.taken.Frontend.Flush() // only spares the server's log a line
+		p.taken.Conn.Close()
+		return
+	}
 	if p.conn.Conn().PgConn().TxStatus() == 'I' {
 		return
 	}

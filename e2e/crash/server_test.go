@@ -80,7 +80,7 @@ func TestCopiedWriteIsNotUndoneOnTheSourceAlone(t *testing.T) {
 
 func TestStalledSynchronousStandbyHoldsTheMoveUp(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, longPause, ownCatalog)
+	r := newRig(t, "max_pause = \"10s\"\n", ownCatalog) // the fence waits half of that for the stalled writers
 	source := r.DB("s0")
 	standby := source.Standby("spare")
 	source.Exec("ALTER SYSTEM SET synchronous_standby_names = 'spare'")
@@ -89,7 +89,7 @@ func TestStalledSynchronousStandbyHoldsTheMoveUp(t *testing.T) {
 		return source.Value("SELECT sync_state FROM pg_stat_replication WHERE application_name = 'spare'") == "sync"
 	})
 	steps := []hook.Step{hook.Planned, hook.Copied, hook.CaughtUp, hook.BeforeFence}
-	move := r.Start(moveTo("s1"), pgtest.HoldAt(steps...))
+	move := r.Start(moveTo("s1"), pgtest.HoldAt(steps...), pgtest.HoldAt(hook.Proven))
 	for _, step := range steps {
 		move.Await(step)
 		standby.Crash()
@@ -105,6 +105,18 @@ func TestStalledSynchronousStandbyHoldsTheMoveUp(t *testing.T) {
 		r.wantGuard("s0", "MIGRATING")
 		standby.Restart()
 	}
+
+	// The COMMIT itself. Until the standby has it, a failover would undo it, so nobody may see the token.
+	move.Await(hook.Proven)
+	standby.Crash()
+	move.Release(hook.Proven)
+	r.await("the driver to give the reply up, and to try again", func() bool {
+		return source.Value(`SELECT count(*) > 0 FROM pg_stat_activity
+			WHERE query LIKE '%INSERT INTO bucketshift.claim%' AND (wait_event_type = 'Lock' OR wait_event = 'SyncRep')`) == "t"
+	})
+	r.wantGuard("s0", "MIGRATING")
+	r.wantGuard("s1", "IMPORTING")
+	standby.Restart()
 	move.Wait().Expect(refusal.Done)
 	r.settled("s1")
 }

@@ -1,6 +1,7 @@
 package crash
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -82,6 +83,34 @@ func TestMaxRetainedWALCancelsAMoveWhoseTargetIsDown(t *testing.T) {
 	move.Wait().Expect(refusal.Refused, "max_retained_wal")
 	r.wantEmpty("s1")
 	r.settled("s0")
+}
+
+func TestMaxRetainedWALCancelsAMoveWhoseSlotWaitsForALongTransaction(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, longPause+"max_retained_wal = \"16MB\"\n")
+	move := r.startAt(hook.Published, moveTo("s1")...)
+	long := r.DB("s0").Connect()
+	_, err := long.Exec(t.Context(), "BEGIN; SELECT pg_current_xact_id()")
+	must(t, err)
+	move.Release(hook.Published)
+	r.awaitWaitingFor(bucket, fmt.Sprint("pid ", long.PgConn().PID()))
+	fillWAL(r.DB("s0"), 20)
+	move.Wait().Expect(refusal.Refused, "max_retained_wal")
+	r.settled("s0")
+}
+
+func TestMaxRetainedWALDropsTheSlotAfterTheCutover(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, longPause+"max_retained_wal = \"16MB\"\n")
+	move := r.startAt(hook.Committed, moveTo("s1")...)
+	r.DB("s1").Crash()
+	move.Release(hook.Committed)
+	fillWAL(r.DB("s0"), 20)
+	r.await("the slot to go", func() bool { return r.DB("s0").Value("SELECT count(*) FROM pg_replication_slots") == "0" })
+	r.DB("s1").Restart()
+	move.Wait().Expect(refusal.Done)
+	r.settled("s1")
+	r.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "cannot be ruled out", "--force")
 }
 
 func TestStatusWarnsOfAMoveThatNobodyDrives(t *testing.T) {

@@ -25,6 +25,7 @@ var (
 const (
 	faultsPerCommand = 5
 	roundsPerLedger  = 5
+	slowRun          = 30 * time.Second // is logged, since it may have sat out a timeout
 )
 
 // soak moves one bucket among three shards for a long time. The seed fixes every choice, but not the timing.
@@ -195,7 +196,7 @@ func (s *soak) endure(steps []hook.Step, servers []string, args ...string) {
 	defer scope.end()
 	for story := fmt.Sprint(args); ; {
 		p := pgtest.Start(scope, args, pgtest.Env("BUCKETSHIFT_CONFIG="+s.ConfigPath), pgtest.HoldAt(pending...))
-		struck := false
+		struck, began := false, time.Now()
 		for {
 			s.await("a step or the end of "+story, func() bool { return p.Exited() || slices.ContainsFunc(pending, p.Reached) })
 			if p.Exited() {
@@ -206,6 +207,9 @@ func (s *soak) endure(steps []hook.Step, servers []string, args ...string) {
 			pending, story, struck = slices.Delete(pending, i, i+1), fmt.Sprintf("%s, %s (%s) at %s", story, b.name, b.server, step), true
 			s.count(b.name)
 			b.strike(s, p, b.server, func() { p.Release(step) })
+		}
+		if took := time.Since(began); took > slowRun {
+			s.t.Logf("one run took %s: %s\n%s", took.Round(time.Second), story, p.Stderr())
 		}
 		switch result := p.Wait(); {
 		case result.Status == refusal.Done:

@@ -101,6 +101,9 @@ func (a *attempt) steer(ctx context.Context) (err error) {
 		return err
 	}
 	if a.guard.Is(fence.Moved, a.claim.Move) {
+		if err := a.shedSlot(ctx); err != nil {
+			return err
+		}
 		return a.rollForward(ctx, a.guard.Token)
 	}
 	a.setOwnerKnown(true)
@@ -112,6 +115,7 @@ func (a *attempt) steer(ctx context.Context) (err error) {
 	if _, err := a.checkRetention(ctx, a.source.bulk); err != nil {
 		return err
 	}
+	a.background(ctx, a.watchRetention)
 	steps := map[catalog.Phase]func(context.Context) (catalog.Phase, error){
 		catalog.Queued:     a.prepare,
 		catalog.Copying:    a.copy,

@@ -154,6 +154,7 @@ func (a *attempt) pauseWriters(ctx context.Context, move catalog.Move) (differen
 			if pause, err = a.fence(ctx, conn); err != nil {
 				return err
 			}
+			defer pause.Rollback()
 		} else if bounded.Err() != nil {
 			return bounded.Err()
 		}

@@ -85,6 +85,30 @@ func (a *attempt) watchStream(ctx context.Context) error {
 	return nil
 }
 
+// watchRetention covers the time before the stream starts. A slot retains WAL already while its creation waits for a long transaction.
+func (a *attempt) watchRetention(ctx context.Context) error {
+	for pg.Sleep(ctx, 2*watchInterval) == nil && a.definitions.Load() == nil {
+		if _, err := a.checkRetention(ctx, a.source.bulk); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// shedSlot is checkRetention after the cutover, when a target that stays down would keep the slot for ever.
+// All that goes with it is the proof that no write has skipped the guard since.
+func (a *attempt) shedSlot(ctx context.Context) error {
+	a.cutOver.Store(true)
+	slot, err := a.slot.State(ctx, a.source.bulk)
+	if err != nil || slot.Retained <= a.Config.MaxRetainedWAL {
+		return err
+	}
+	if err := a.lease.Note("dropping the slot early: max_retained_wal"); err != nil {
+		return err
+	}
+	return a.dropSlot(ctx)
+}
+
 // checkRetention cancels a move before its slot endangers the source.
 func (a *attempt) checkRetention(ctx context.Context, source pg.Querier) (decoder.SlotState, error) {
 	slot, err := a.slot.State(ctx, source)
