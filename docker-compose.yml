@@ -1,4 +1,5 @@
 # The demo against three containers: docker compose up --build --exit-code-from demo
+# The same behind the web page:      docker compose up --build web
 name: bucketshift
 
 x-shard: &shard
@@ -6,7 +7,7 @@ x-shard: &shard
   command: [postgres, -c, wal_level=logical]
   environment:
     POSTGRES_DB: app
-    POSTGRES_PASSWORD: &password demo # no port is published
+    POSTGRES_PASSWORD: &password demo # no server's port is published
   # The demo wants empty databases at every start.
   tmpfs: [/var/lib/postgresql]
   healthcheck:
@@ -20,7 +21,7 @@ services:
   s0: *shard
   s1: *shard
   s2: *shard
-  demo:
+  demo: &demo
     build: .
     command:
       - demo
@@ -33,3 +34,15 @@ services:
       s0: { condition: service_healthy }
       s1: { condition: service_healthy }
       s2: { condition: service_healthy }
+  web:
+    <<: *demo
+    profiles: [web] # starts only when it is named
+    command:
+      - demo
+      - --web
+      - --listen=:8432
+      - --server=postgres://postgres@s0:5432/app
+      - --server=postgres://postgres@s1:5432/app
+      - --server=postgres://postgres@s2:5432/app
+    ports: ["127.0.0.1:8432:8432"]
+    stop_grace_period: 1m # it checks every key before it ends

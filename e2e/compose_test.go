@@ -4,8 +4,10 @@ package e2e
 
 import (
 	"encoding/json"
+	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -19,6 +21,10 @@ type composeService struct {
 	Environment map[string]string
 	Healthcheck struct{ Test []string }
 	DependsOn   map[string]struct{ Condition string } `json:"depends_on"`
+	Ports       []struct {
+		HostIP string `json:"host_ip"`
+		Target int
+	}
 }
 
 // Local servers stand in for the containers, with the file's settings, password, health check and command.
@@ -27,14 +33,19 @@ func TestComposeFileRunsTheDemo(t *testing.T) {
 	if _, err := exec.LookPath("docker-compose"); err == nil {
 		compose = []string{"docker-compose"}
 	}
-	validate := exec.CommandContext(t.Context(), compose[0], append(compose[1:], "--file", "../docker-compose.yml", "config", "--format", "json")...)
+	validate := exec.CommandContext(t.Context(), compose[0], append(compose[1:], "--file", "../docker-compose.yml", "--profile", "web", "config", "--format", "json")...)
 	validate.Stderr = t.Output()
 	out, err := validate.Output()
 	must(t, err)
 	var file struct{ Services map[string]composeService }
 	must(t, json.Unmarshal(out, &file))
 
-	demo := file.Services["demo"]
+	demo, web := file.Services["demo"], file.Services["web"]
+	// The tests of serve run demo --web; here it must differ from the demo in nothing else.
+	if len(web.Ports) != 1 || web.Ports[0].HostIP != "127.0.0.1" || !maps.Equal(web.Environment, demo.Environment) || !maps.Equal(web.DependsOn, demo.DependsOn) ||
+		!slices.Equal(web.Command, slices.Insert(slices.Clone(demo.Command), 1, "--web", "--listen=:"+strconv.Itoa(web.Ports[0].Target))) {
+		t.Errorf("the web service is %+v", web)
+	}
 	command := strings.Join(demo.Command, "\n")
 	for name, dependency := range demo.DependsOn {
 		if dependency.Condition != "service_healthy" {

@@ -6,6 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/demo"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/server"
 )
 
 func demoCommand(app *app) *cobra.Command {
@@ -16,9 +18,12 @@ func demoCommand(app *app) *cobra.Command {
 		Long: `Starts three throwaway servers and three writers, moves two of eight buckets,
 and checks every key against what the writers were told. It reads no configuration.
 PGBIN picks the directory of initdb and pg_ctl.`,
-		Example: "  bucketshift demo\n  bucketshift demo --rows 200000 --json",
+		Example: "  bucketshift demo\n  bucketshift demo --web\n  bucketshift demo --rows 200000 --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("listen") && !options.Web {
+				return refusal.New(refusal.Usage, "--listen is the address of the web page").Then("add --web")
+			}
 			report, err := demo.Run(cmd.Context(), options)
 			if err != nil {
 				return err
@@ -31,6 +36,8 @@ PGBIN picks the directory of initdb and pg_ctl.`,
 	}
 	cmd.Flags().IntVar(&options.Rows, "rows", demo.DefaultRows, "items in each bucket at the start")
 	cmd.Flags().StringArrayVar(&options.Servers, "server", nil, "`URL` of an empty database, given three times, in place of throwaway servers")
+	cmd.Flags().BoolVar(&options.Web, "web", false, "keep running behind the web page until Ctrl-C")
+	cmd.Flags().StringVar(&options.Listen, "listen", server.DefaultAddress, "with --web, the `HOST:PORT` of the page")
 	cmd.AddCommand(&cobra.Command{
 		Use:    demo.WriterCommand,
 		Hidden: true,

@@ -44,6 +44,8 @@ type Options struct {
 	Servers  []string  // URLs of three empty databases; by default, throwaway servers
 	Rows     int       // items in each bucket at the start
 	Progress io.Writer // takes the narration and the commands' stderr
+	Web      bool      // runs behind the web page until the context ends
+	Listen   string    // the page's address
 }
 
 // Run runs the demo. Differences from the ledgers are in the report, and are no error here.
@@ -66,7 +68,10 @@ func Run(ctx context.Context, options Options) (report *Report, err error) {
 	if err != nil {
 		return nil, err
 	}
-	crew, err := s.startWriters(ctx)
+	if options.Web {
+		return s.web(ctx, options)
+	}
+	crew, err := s.startWriters(ctx, think)
 	if err != nil {
 		return nil, err
 	}

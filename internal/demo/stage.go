@@ -61,9 +61,9 @@ func newStage(ctx context.Context, options Options) (s *stage, err error) {
 	if err := s.checkServers(ctx); err != nil {
 		return nil, err
 	}
-	s.say("Filling buckets 0-3 on s0 and 4-7 on s1 with %d items each; s2 stays empty.", options.Rows)
+	s.say("Filling buckets 0-3 on s0 and 4-7 on s1 with %s%d items each; s2 stays empty.", map[bool]string{true: "up to "}[options.Web], options.Rows)
 	for _, name := range shardNames {
-		if err := s.fill(ctx, name, options.Rows); err != nil {
+		if err := s.fill(ctx, name, options); err != nil {
 			return nil, err
 		}
 	}
@@ -143,7 +143,7 @@ func (s *stage) checkServers(ctx context.Context) error {
 	return nil
 }
 
-func (s *stage) fill(ctx context.Context, shard string, rows int) error {
+func (s *stage) fill(ctx context.Context, shard string, options Options) error {
 	return s.on(ctx, shard, func(conn *pgx.Conn) error {
 		if _, err := conn.Exec(ctx, workload.Schema); err != nil {
 			return err
@@ -151,6 +151,10 @@ func (s *stage) fill(ctx context.Context, shard string, rows int) error {
 		for _, bucket := range buckets {
 			if firstOwner(bucket) != shard {
 				continue
+			}
+			rows := options.Rows
+			if options.Web {
+				rows = max(1, int(webShares[bucket]*float64(rows)))
 			}
 			if _, err := conn.Exec(ctx, workload.Seed, bucket, rows); err != nil {
 				return err

@@ -26,6 +26,7 @@ type (
 	assignment struct {
 		Shards map[string]string
 		Number int
+		Think  time.Duration
 	}
 	order string
 )
@@ -46,7 +47,7 @@ func Writer(ctx context.Context, in io.Reader, out io.Writer) error {
 	defer cancel()
 	load, err := workload.Start(ctx, workload.Options{
 		Client:  client.Config{Shards: job.Shards, Catalog: job.Shards[shardNames[0]]},
-		Buckets: buckets, First: job.Number, Count: 1, Total: writerProcesses, Think: think,
+		Buckets: buckets, First: job.Number, Count: 1, Total: writerProcesses, Think: job.Think,
 	})
 	if err != nil {
 		return err
@@ -80,14 +81,14 @@ type writerProcess struct {
 
 type crew []writerProcess
 
-func (s *stage) startWriters(ctx context.Context) (crew, error) {
+func (s *stage) startWriters(ctx context.Context, think time.Duration) (crew, error) {
 	s.say("Starting %d writer processes, one at each isolation level.", writerProcesses)
 	var all crew
 	for n := range writerProcesses {
 		w, err := s.startWriter(ctx)
 		if err == nil {
 			all = append(all, w)
-			err = w.orders.Encode(assignment{Shards: s.urls, Number: n})
+			err = w.orders.Encode(assignment{Shards: s.urls, Number: n, Think: think})
 		}
 		if err != nil {
 			all.kill()

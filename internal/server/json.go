@@ -14,7 +14,8 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-const maxBody = 64 << 10
+// maxBody has room for a plan of some 15,000 moves.
+const maxBody = 1 << 20
 
 // problem is a refusal as HTTP has it.
 type problem struct {
@@ -53,7 +54,7 @@ func writeProblem(w http.ResponseWriter, err error) {
 	writeJSON(w, p.code, p)
 }
 
-var errTooLarge = &problem{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d kB", maxBody>>10), "send less"}
+var errTooLarge = &problem{http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d MB", maxBody>>20), "send less"}
 
 // readJSON refuses a field that it does not know: a misspelt "hold" must not cut over. No body is an empty object.
 func readJSON[T any](w http.ResponseWriter, r *http.Request) (value T, err error) {

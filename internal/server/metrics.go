@@ -121,7 +121,7 @@ func (s *scrape) move(m catalog.Move) {
 	counter("copied_bytes", "Bytes copied.", m.BytesCopied)
 	gauge("lag_bytes", "WAL that the target has yet to reach; 0 for an idle bucket.", float64(m.LagBytes))
 	gauge("lag_seconds", "The age of that WAL.", m.LagSeconds)
-	counter("changes_produced", "Changes of the bucket that the stream has delivered.", m.ChangesProduced)
+	counter("changes_produced", "Changes that the stream has delivered.", m.ChangesProduced)
 	counter("changes_applied", "Changes that the target has committed.", m.ChangesApplied)
 	gauge("retained_wal_bytes", "WAL that the move's slot keeps on the source, as its driver last saw.", float64(m.RetainedWALBytes))
 	gauge("dirty_keys", "Keys that have changed since they were compared.", float64(m.DirtyKeys))

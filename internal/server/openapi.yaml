@@ -1,1 +1,370 @@
 openapi: 3.0.3
+info:
+  title: bucketshift
+  version: "1"
+  description: |
+    The API of `bucketshift serve`. Every POST needs the bearer token, and so does every request unless serve
+    listens on loopback. A POST sets a goal and answers at once; poll the move to see it reached. A body is one
+    JSON object of at most 1 MB, and an unknown field in it is refused. Later versions may add fields to answers.
+security: [{ token: [] }]
+
+paths:
+  /:
+    get:
+      summary: The web page
+      security: &reading [{}, { token: [] }]
+      responses:
+        "200": { description: The page., content: { text/html: {} } }
+        "401": { description: "The same page, which asks for the token.", content: { text/html: {} } }
+        default: &problem { $ref: "#/components/responses/Problem" }
+  /healthz:
+    get:
+      summary: Whether this process can reach the catalog
+      security: *reading
+      responses:
+        "200": { description: It can., content: { text/plain: {} } }
+        default: *problem
+  /metrics:
+    get:
+      summary: Prometheus metrics
+      security: *reading
+      responses:
+        "200": { description: The metrics of the whole cluster., content: { text/plain: {} } }
+        default: *problem
+  /api/openapi.yaml:
+    get:
+      summary: This file
+      security: *reading
+      responses:
+        "200": { description: The file., content: { application/yaml: {} } }
+        default: *problem
+
+  /api/status:
+    get:
+      summary: Routes and moves, as `status --json` prints them
+      security: *reading
+      parameters:
+        - { name: bucket, in: query, schema: { type: string }, description: "Only this bucket, with each move's history." }
+      responses:
+        "200": { description: The status., content: { application/json: { schema: { $ref: "#/components/schemas/Status" } } } }
+        default: *problem
+  /api/moves:
+    get:
+      summary: The live moves and the 20 latest others. It asks only the catalog, so it is cheap to poll
+      security: *reading
+      responses:
+        "200":
+          description: The moves, oldest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [moves]
+                properties:
+                  moves: &moves { type: array, items: { $ref: "#/components/schemas/Move" } }
+        default: *problem
+  /api/moves/{id}:
+    get:
+      summary: One move, with its history and the keys that differ
+      security: *reading
+      parameters:
+        - { name: id, in: path, required: true, schema: &integer { type: integer, format: int64 } }
+      responses:
+        "200":
+          description: The move, and the report of its latest full comparison.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [move, report]
+                properties:
+                  move: { $ref: "#/components/schemas/Move" }
+                  report: { $ref: "#/components/schemas/Report" }
+        default: *problem
+
+  /api/move:
+    post:
+      summary: Check and queue a move, as `move --detach` does. Sent again, it resumes one that has stopped
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [bucket, to]
+              properties:
+                bucket: &bucket { type: string, example: "42" }
+                to: { type: string, description: The target shard. }
+                hold: { type: boolean, description: Stay in sync at ready until a cutover or a cancel. }
+                reversible: { type: boolean, description: Keep the old copy in sync for keep_source. }
+                force: &force { type: boolean, description: "Overwrite the bucket's rows on the target, even if they may hold a write that the owner lacks." }
+                timeout: &timeout { type: string, example: 30s, description: When to give the cutover up and hold the move. }
+                allow_unguarded: &unguarded { type: boolean, description: Cut over although a write has skipped the guard. }
+                allow_shared_drift: &drift { type: boolean, description: Cut over although shared rows differ on the target. }
+                copy_workers: &workers { type: integer, minimum: 1, maximum: 32 }
+                max_copy_rate: &rate { type: string, example: 20MB, description: 'Bytes a second; "0" is no limit.' }
+                throttle_writers: &throttle { type: boolean, description: "Delay the bucket's writers if the move cannot catch up otherwise." }
+      responses: &goal
+        "202": { description: The move as it stands now., content: { application/json: { schema: { $ref: "#/components/schemas/Move" } } } }
+        default: *problem
+  /api/cutover:
+    post:
+      summary: Cut a held move over. If that is refused, the move's goal is hold again and its error says why
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [bucket]
+              properties: { bucket: *bucket, timeout: *timeout, allow_unguarded: *unguarded, allow_shared_drift: *drift }
+      responses: *goal
+  /api/pause:
+    post:
+      summary: Stop a move's copy, verify and cutover. Its stream goes on
+      requestBody: &onlyBucket
+        required: true
+        content: { application/json: { schema: { type: object, required: [bucket], properties: { bucket: *bucket } } } }
+      responses: *goal
+  /api/resume:
+    post: { summary: Let a paused move go on, requestBody: *onlyBucket, responses: *goal }
+  /api/cancel:
+    post: { summary: Abandon a move before its cutover, requestBody: *onlyBucket, responses: *goal }
+  /api/rollback:
+    post:
+      summary: Go back after a cutover, with the writes made since. It does not wait for its turn
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [bucket]
+              properties:
+                { bucket: *bucket, force: *force, timeout: *timeout, allow_unguarded: *unguarded, allow_shared_drift: *drift,
+                  copy_workers: *workers, max_copy_rate: *rate, throttle_writers: *throttle }
+      responses: *goal
+  /api/tune:
+    post:
+      summary: Change a live move's pace
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [bucket]
+              properties: { bucket: *bucket, copy_workers: *workers, max_copy_rate: *rate, throttle_writers: *throttle }
+      responses: *goal
+
+  /api/sizes:
+    get:
+      summary: The size of each bucket, by sample. A measurement is kept for ten minutes
+      security: *reading
+      responses:
+        "200":
+          description: The sizes, with each bucket's owner at the time.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [measured_at, buckets]
+                properties:
+                  measured_at: &time { type: string, format: date-time }
+                  buckets:
+                    type: array
+                    items:
+                      type: object
+                      properties: { bucket: *bucket, shard: &string { type: string }, bytes: *integer, rows: *integer }
+        default: *problem
+  /api/plan:
+    get:
+      summary: Measure the buckets and plan a rebalance, as `plan --json` does. It moves nothing
+      security: *reading
+      parameters:
+        - { name: by, in: query, schema: { type: string, enum: [size, count], default: size } }
+        - { name: threshold, in: query, schema: { type: number, default: 0.1 }, description: How far a shard may end from its even share. }
+      responses:
+        "200": { description: The plan., content: { application/json: { schema: { $ref: "#/components/schemas/Plan" } } } }
+        default: *problem
+  /api/rebalance:
+    get:
+      summary: The latest rebalance and its progress
+      security: *reading
+      responses:
+        "200":
+          description: The run, which is null if there has been none.
+          content: { application/json: { schema: { type: object, required: [run], properties: { run: { $ref: "#/components/schemas/Run" } } } } }
+        default: *problem
+    post:
+      summary: Run these moves, the smallest first as a canary. A move that no longer fits the routes refuses them all
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [moves]
+              properties:
+                moves: &plannedMoves { type: array, items: { $ref: "#/components/schemas/PlannedMove" } }
+      responses: &run
+        "202": { description: The run as it stands now., content: { application/json: { schema: { $ref: "#/components/schemas/Run" } } } }
+        default: *problem
+  /api/rebalance/pause:
+    post: { summary: Pause the moves under way and begin no other, responses: *run }
+  /api/rebalance/resume:
+    post: { summary: Let a paused or stopped rebalance go on, responses: *run }
+  /api/rebalance/cancel:
+    post: { summary: Abandon the moves that are not cut over, responses: *run }
+
+components:
+  securitySchemes:
+    token: { type: http, scheme: bearer, description: From $BUCKETSHIFT_TOKEN or --token-file. }
+  responses:
+    Problem:
+      description: |
+        400 a bad request, or an unknown bucket or shard; 401 the token; 403 a foreign Host or Origin; 404; 405;
+        409 refused; 413 too large; 500 failed; 503 a server does not answer, or too many requests.
+      content:
+        application/json:
+          schema: { type: object, required: [error, remedy], properties: { error: *string, remedy: *string } }
+  schemas:
+    Status:
+      type: object
+      required: [shards, routes, moves, warnings]
+      properties:
+        shards: &strings { type: array, items: *string }
+        routes:
+          type: array
+          items:
+            type: object
+            required: [bucket, shard, epoch, state]
+            properties:
+              bucket: *bucket
+              shard: *string
+              epoch: *integer
+              state: { type: string, enum: [ACTIVE, MIGRATING, FROZEN] }
+              target: &maybeString { type: string, nullable: true }
+        moves: *moves
+        warnings: *strings
+    Move:
+      type: object
+      required: [id, bucket, source, target, phase, goal, live, pause_ms, rows_copied, lag_bytes, retained_wal_bytes, driver, waiting_for, error]
+      properties:
+        id: *integer
+        bucket: *bucket
+        source: *string
+        target: *string
+        phase: { type: string, enum: [queued, copying, catching_up, verifying, ready, moved, done, cancelled] }
+        goal: { type: string, enum: [hold, cutover, cancel] }
+        live: { type: boolean, description: "Work is left, if only to drop the slot." }
+        paused: &boolean { type: boolean }
+        rollback: *boolean
+        pause_ms: { type: number, nullable: true, description: "How long the cutover held the bucket's writers." }
+        rows_total: *integer
+        rows_copied: *integer
+        rows_covered: { type: integer, format: int64, description: "Of rows_total, whether they were copied or found to be there." }
+        bytes_copied: *integer
+        rows_verified: *integer
+        lag_bytes: *integer
+        lag_seconds: &number { type: number }
+        retained_wal_bytes: *integer
+        changes_produced: *integer
+        changes_applied: *integer
+        dirty_keys: *integer
+        mismatches: *integer
+        unguarded_writes: *integer
+        waiting_for: *maybeString
+        driver: { type: object, nullable: true, properties: { process: *string, heartbeat: *time } }
+        error: *maybeString
+        created_at: *time
+        cutover_at: &maybeTime { type: string, format: date-time, nullable: true }
+        history: { type: array, items: { type: object, properties: { at: *time, text: *string } } }
+    Report:
+      type: object
+      nullable: true
+      properties:
+        rows_compared: *integer
+        rows_repaired: *integer
+        truncated: { type: boolean, description: More keys may differ than are listed. }
+        differences:
+          type: array
+          nullable: true
+          items:
+            type: object
+            properties:
+              table: *string
+              key: *string
+              problem: { type: string, enum: [missing, extra, different, dangling, duplicate, drifted] }
+              source_version: *maybeString
+              target_version: *maybeString
+              detail: *string
+    PlannedMove:
+      type: object
+      required: [bucket, source, target]
+      properties: &plannedMove { bucket: *bucket, source: *string, target: *string, bytes: *integer, rows: *integer }
+    Holding:
+      type: object
+      properties: { buckets: *integer, bytes: *integer, rows: *integer, writes_per_minute: *integer }
+    Plan:
+      type: object
+      required: [by, shards, moves, bytes]
+      properties:
+        by: *string
+        drain: *string
+        spread:
+          type: object
+          nullable: true
+          description: The largest distance of a shard from its even share, as a fraction of that share.
+          properties: { threshold: *number, before: *number, after: *number }
+        shards:
+          type: array
+          items:
+            type: object
+            properties:
+              name: *string
+              before: { $ref: "#/components/schemas/Holding" }
+              after: { $ref: "#/components/schemas/Holding" }
+              needs_bytes: *integer
+        moves: *plannedMoves
+        bytes: *integer
+        estimated_seconds: *number
+        sampled: *boolean
+        notes: *strings
+    Run:
+      type: object
+      nullable: true
+      required: [id, state, live, steps]
+      properties:
+        id: *integer
+        state: { type: string, enum: [running, paused, stopped, cancelling, done, cancelled] }
+        live: *boolean
+        drain: *maybeString
+        canary:
+          type: object
+          properties:
+            bucket: *maybeString
+            pause_ms: &maybeNumber { type: number, nullable: true }
+            latency_ms: *maybeNumber
+            max_pause_ms: *number
+            max_latency_ms: *number
+        moves_total: *integer
+        moves_done: *integer
+        moves_skipped: *integer
+        bytes_total: *integer
+        bytes_done: *integer
+        error: *maybeString
+        created_at: *time
+        ended_at: *maybeTime
+        steps:
+          type: array
+          items:
+            type: object
+            properties:
+              <<: *plannedMove
+              "n": *integer
+              state: { type: string, enum: [pending, moving, done, skipped] }
+              move_id: { type: integer, format: int64, nullable: true }
+              phase: *maybeString
+              pause_ms: *maybeNumber
+              note: *maybeString

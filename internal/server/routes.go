@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"reflect"
 
+	"github.com/bucketshift/bucketshift/internal/catalog"
 	"github.com/bucketshift/bucketshift/internal/pg"
 )
 
@@ -39,6 +40,13 @@ func (s *server) routes() []route {
 		post(s, "/api/cancel", s.cancel),
 		post(s, "/api/rollback", s.rollback),
 		post(s, "/api/tune", s.tune),
+		get(s, "/api/sizes", s.sizes),
+		get(s, "/api/plan", s.plan),
+		get(s, "/api/rebalance", s.rebalance),
+		post(s, "/api/rebalance", s.startRebalance),
+		post(s, "/api/rebalance/pause", s.pauseRebalance),
+		post(s, "/api/rebalance/resume", s.resumeRebalance),
+		post(s, "/api/rebalance/cancel", s.cancelRebalance),
 	}
 }
 
@@ -65,7 +73,11 @@ func post[In, Out any](s *server, path string, change func(context.Context, In) 
 			writeProblem(w, pg.Unreachable(s.Catalog.Server.Name, err))
 			return
 		}
-		s.Log.Info().Str("from", r.RemoteAddr).Interface("body", in).Msg("POST " + path)
+		entry := s.Log.Info().Str("from", r.RemoteAddr)
+		if move, ok := any(out).(catalog.Move); ok {
+			entry.Int64("move", move.ID).Str("bucket", move.Bucket)
+		}
+		entry.Msg("POST " + path)
 		s.scheduler.wake()
 		writeJSON(w, http.StatusAccepted, out)
 	}}

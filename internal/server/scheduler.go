@@ -10,16 +10,17 @@ import (
 	"github.com/bucketshift/bucketshift/internal/mover"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/preflight"
+	"github.com/bucketshift/bucketshift/internal/rebalance"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
 const scheduleInterval = 250 * time.Millisecond
 
-// scheduler has loops of its own for admitting and for driving, because admitting
-// asks the shards, and one that hangs must not delay the takeover of a move.
+// scheduler has a loop each for a rebalance, for admitting and for driving. The first two
+// ask the shards, and one that hangs must not delay the takeover of a move.
 type scheduler struct {
 	*mover.Mover
-	wakeAdmit, wakeDrive chan struct{}
+	wakeTick, wakeAdmit, wakeDrive chan struct{}
 
 	silent retries[string] // sources; only for the admitting loop
 
@@ -31,13 +32,14 @@ type scheduler struct {
 
 func newScheduler(m *mover.Mover) *scheduler {
 	return &scheduler{
-		Mover: m, wakeAdmit: make(chan struct{}, 1), wakeDrive: make(chan struct{}, 1),
+		Mover: m, wakeTick: make(chan struct{}, 1), wakeAdmit: make(chan struct{}, 1), wakeDrive: make(chan struct{}, 1),
 		silent: newRetries[string](10 * time.Second), driving: map[int64]bool{}, failing: newRetries[int64](4 * time.Second),
 	}
 }
 
 func (s *scheduler) run(ctx context.Context) {
 	var loops sync.WaitGroup
+	loops.Go(func() { repeat(ctx, s.Mover, "rebalancing", 2*scheduleInterval, s.wakeTick, s.tick) })
 	loops.Go(func() { repeat(ctx, s.Mover, "admitting moves", scheduleInterval, s.wakeAdmit, s.admit) })
 	loops.Go(func() { repeat(ctx, s.Mover, "looking for moves", scheduleInterval, s.wakeDrive, s.takeMoves) })
 	loops.Wait()
@@ -45,13 +47,20 @@ func (s *scheduler) run(ctx context.Context) {
 }
 
 // wake saves the wait for the next round.
-func (s *scheduler) wake() {
-	for _, loop := range []chan struct{}{s.wakeAdmit, s.wakeDrive} {
+func (s *scheduler) wake() { wake(s.wakeTick, s.wakeAdmit, s.wakeDrive) }
+
+func wake(loops ...chan struct{}) {
+	for _, loop := range loops {
 		select {
 		case loop <- struct{}{}:
 		default:
 		}
 	}
+}
+
+func (s *scheduler) tick(ctx context.Context) error {
+	defer wake(s.wakeAdmit)
+	return rebalance.Tick(ctx, s.Mover)
 }
 
 func (s *scheduler) live(ctx context.Context) ([]catalog.Move, error) {
@@ -99,7 +108,7 @@ func (s *scheduler) admit(ctx context.Context) error {
 		}
 		if admitted {
 			count(move)
-			s.wake()
+			wake(s.wakeDrive)
 		}
 	}
 	return nil

@@ -1,6 +1,6 @@
 // Package server is bucketshift serve. It keeps nothing of its own, so any number of them may share a catalog:
 //
-//	scheduler.go   admits queued moves, and drives every move that has no driver
+//	scheduler.go   advances a rebalance, admits queued moves, and drives every move that has no driver
 //	cleaner.go     deletes old copies after keep_source
 //	sweeper.go     drops orphaned slots and publications
 //	access.go      decides who may ask what over HTTP
@@ -90,12 +90,13 @@ type server struct {
 	access    access
 	scheduler *scheduler
 	sweeper   *sweeper
+	surveyor  surveyor
 }
 
 // Serve works until the context ends, and leaves its moves to whichever process comes next.
 // It calls ready once other processes can see that it runs.
 func (l *Listener) Serve(ctx context.Context, m *mover.Mover, ready func()) error {
-	s := &server{Mover: m, access: l.access, scheduler: newScheduler(m), sweeper: &sweeper{Mover: m}}
+	s := &server{Mover: m, access: l.access, scheduler: newScheduler(m), sweeper: &sweeper{Mover: m}, surveyor: surveyor{turn: make(chan struct{}, 1)}}
 	var group sync.WaitGroup
 	ctx, stop := context.WithCancel(ctx)
 	defer group.Wait()

@@ -51,15 +51,28 @@ const refreshRoutes = poll("routes", 30, async () => {
   drawShards();
 });
 
+const refreshRun = poll("rebalance", 10, async () => {
+  state.run = (await call("rebalance")).run;
+  drawRun();
+});
+
+poll("sizes", 120, async () => {
+  state.sizes = new Map((await call("sizes")).buckets.map((size) => [size.bucket, size]));
+  drawShards();
+});
+
 const routing = (moves) => moves.map((move) => `${move.id} ${move.live} ${move.phase === "queued"} ${move.cutover_at}`).join();
 
 const refreshMoves = poll("moves", 1, async () => {
   const { moves } = await call("moves", null, 10_000);
-  if (routing(moves) !== routing(state.moves)) refreshRoutes();
+  const changed = routing(moves) !== routing(state.moves);
+  if (changed) refreshRoutes();
+  if (changed || state.run?.live) refreshRun();
   state.moves = moves;
   drawMoves();
 });
 
 function refreshSoon() {
   refreshMoves();
+  refreshRun();
 }

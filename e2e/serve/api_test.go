@@ -1,0 +1,153 @@
+package serve
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/bucketshift/bucketshift/internal/hook"
+	"github.com/bucketshift/bucketshift/internal/localpg"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+func TestEveryGoalOverTheAPI(t *testing.T) {
+	t.Parallel()
+	c := twoShards(t, "")
+	s := serve(t, c)
+	writers := c.StartWriters("42")
+	const bucket = `{"bucket": "42"}`
+
+	s.ask("move", `{"bucket": "042", "to": "s1", "hold": true}`)
+	s.awaitPhase("42", "ready")
+	s.ask("cancel", bucket)
+	s.awaitPhase("42", "cancelled")
+
+	s.ask("move", `{"bucket": "42", "to": "s1", "hold": true}`)
+	s.ask("tune", `{"bucket": "42", "copy_workers": 1, "max_copy_rate": "5MB"}`)
+	if got := c.DB("catalog").Value(`SELECT options->'copy_workers', options->'max_copy_rate' FROM bucketshift.move WHERE live`); got != "1|5242880" {
+		t.Errorf("tune has set %s", got)
+	}
+	s.awaitPhase("42", "ready")
+	s.ask("pause", bucket)
+	s.post("/api/cutover", bucket).expect(http.StatusConflict, "is paused")
+	s.ask("resume", bucket)
+	s.ask("cutover", `{"bucket": "42", "timeout": "80s"}`)
+	moved := s.awaitPhase("42", "moved")
+	writers.AwaitCommit()
+	s.post("/api/cancel", bucket).expect(http.StatusConflict, "PAST_CUTOVER")
+	s.get(fmt.Sprint("/api/moves/", moved.ID)).expect(http.StatusOK, "moved, with a pause of", `"rows_compared"`)
+
+	s.ask("rollback", bucket)
+	s.await("42", "rolled back", func(m move) bool { return m.Rollback && !m.Live })
+	writers.AwaitCommit()
+	c.AssertHolds("s0", "42", writers.Stop())
+	c.AssertNoLeftovers()
+
+	for path, args := range map[string][]string{"/api/status": {"status", "--json"}, "/api/status?bucket=42": {"status", "42", "--json"}} {
+		pgtest.Eventually(t, path+" to be what the command prints", func() bool { // the last driver may still be leaving
+			var printed map[string]any
+			c.Must(args...).JSON(&printed)
+			return reflect.DeepEqual(printed, decode[map[string]any](s.get(path)))
+		})
+	}
+}
+
+func TestBadRequestsNameTheirCause(t *testing.T) {
+	t.Parallel()
+	s := serve(t, twoShards(t, ""))
+	for body, cause := range map[string]string{
+		``:                                    "names no bucket",
+		`{"bucket": "42"}`:                    "names no shard",
+		`{"bucket": "42", "to": "s9"}`:        "unknown shard s9",
+		`{"bucket": "5", "to": "s1"}`:         "unknown bucket 5",
+		`{"bucket": "'; --", "to": "s1"}`:     "not a value",
+		`{"bucket": "\u0000", "to": "s1"}`:    "cannot be a bucket",
+		`{"bucket": 42, "to": "s1"}`:          `\"bucket\" cannot be a JSON number`,
+		`{"bucket": "42", "to": "s1"} {}`:     "more after the object",
+		`{"bucket": "42", "to": "s1"`:         "unexpected EOF",
+		`{"bucket": "42", "hlod": true}`:      `unknown field \"hlod\"`,
+		`{"bucket": "42", "copy_workers": 0}`: "from 1 to 32",
+		`{"bucket": "42", "timeout": "soon"}`: "is not a time",
+	} {
+		s.post("/api/move", body).expect(http.StatusBadRequest, cause)
+	}
+	s.post("/api/cutover", "\ufeff{\"bucket\": \"42\"}\r\n").expect(http.StatusConflict, "no move to cut over")
+	s.post("/api/rebalance/pause", "").expect(http.StatusConflict, "no rebalance")
+	s.get("/api/status?bucket=5").expect(http.StatusBadRequest, "unknown bucket 5")
+	s.get("/api/plan?by=colour").expect(http.StatusBadRequest, "colour")
+	s.get("/api/plan?by=load").expect(http.StatusBadRequest, "plan --by load")
+	s.get("/api/plan?threshold=NaN").expect(http.StatusBadRequest, "threshold")
+	s.get("/api/moves/7").expect(http.StatusNotFound)
+	s.get("/api/moves/seven").expect(http.StatusNotFound)
+	s.get("/api/cancel").expect(http.StatusMethodNotAllowed, "use POST")
+	s.get("/nothing").expect(http.StatusNotFound, "openapi.yaml")
+	s.get("/api/openapi.yaml").expect(http.StatusOK, "openapi: 3")
+	if moves := s.moves(); len(moves) > 0 {
+		t.Errorf("a bad request has made %+v", moves)
+	}
+}
+
+func TestRebalanceOverTheAPI(t *testing.T) {
+	t.Parallel()
+	c := twoShards(t, "")
+	for _, bucket := range []string{"1", "2", "3"} {
+		c.Must("assign", bucket, "s0")
+		c.Seed("s0", bucket, pgtest.SeedRows)
+	}
+	s := serve(t, c, pgtest.HoldAt(hook.Copied))
+	s.get("/api/sizes").expect(http.StatusOK, `{"bucket":"9","shard":"s1"`, `"rows":1000`)
+	s.get("/api/rebalance").expect(http.StatusOK, `"run":null`)
+	s.post("/api/rebalance", `{"moves": [{"bucket": "9", "source": "s0", "target": "s0"}]}`).expect(http.StatusBadRequest, "line 1")
+	awaitRun := func(state string) {
+		pgtest.Eventually(t, "the run to be "+state, func() bool {
+			return decode[struct{ Run struct{ State string } }](s.get("/api/rebalance")).Run.State == state
+		})
+	}
+	plan := `{"moves": ` + string(decode[struct{ Moves json.RawMessage }](s.get("/api/plan")).Moves) + `}`
+
+	s.ask("rebalance", plan)
+	s.Await(hook.Copied)
+	s.post("/api/rebalance", plan).expect(http.StatusConflict, "under way")
+	s.ask("rebalance/cancel", "")
+	s.Next(hook.Copied)
+	awaitRun("cancelled")
+
+	s.ask("rebalance", plan)
+	s.Await(hook.Copied)
+	s.ask("rebalance/pause", "")
+	awaitRun("paused")
+	s.Release(hook.Copied)
+	s.ask("rebalance/resume", "")
+	pgtest.Eventually(t, "the run to end", func() bool {
+		run := s.get("/api/rebalance")
+		if strings.Contains(run.body, `"state":"stopped"`) && strings.Contains(run.body, `"moves_done":1`) { // a busy machine is over the canary's limits
+			s.ask("rebalance/resume", "")
+		}
+		return strings.Contains(run.body, `"live":false`)
+	})
+	s.get("/api/rebalance").expect(http.StatusOK, `"moves_done":2`)
+	s.get("/api/plan?by=count").expect(http.StatusOK, `"moves":[]`)
+	s.post("/api/rebalance", plan).expect(http.StatusConflict, "no move left")
+}
+
+func TestDemoBehindThePage(t *testing.T) {
+	t.Parallel()
+	dir, err := localpg.TempDir()
+	must(t, err)
+	p := pgtest.Start(t, []string{"demo", "--web", "--rows", "300", "--listen", "127.0.0.1:0"}, pgtest.Env("TMPDIR="+dir))
+	s := attach(t, p, p.Stderr)
+	s.awaitPhase("3", "moved")
+	s.awaitPhase("7", "ready")
+	s.ask("move", `{"bucket": "5", "to": "s0"}`)
+	s.awaitPhase("5", "moved")
+	p.Signal(os.Interrupt)
+	p.Wait().Expect(refusal.Done, "s0 -> s2", "s1 -> s0", "No write was lost")
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("the demo has left %v (%v)", left, err)
+	}
+}

@@ -1,0 +1,195 @@
+//go:build web
+
+package serve
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/bucketshift/bucketshift/internal/hook"
+	"github.com/bucketshift/bucketshift/internal/pgtest"
+)
+
+// page is a browser with one tab. An uncaught error or a breach of the page's policy fails the test.
+type page struct {
+	t   *testing.T
+	ctx context.Context
+}
+
+func browse(t *testing.T, url string) *page {
+	t.Helper()
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(cmp.Or(os.Getenv("CHROMIUM"), "chromium")),
+		chromedp.DisableGPU, chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.WSURLReadTimeout(pgtest.Patience))
+	if os.Geteuid() == 0 {
+		options = append(options, chromedp.NoSandbox)
+	}
+	ctx, cancel := chromedp.NewExecAllocator(context.Background(), options...)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewContext(ctx)
+	t.Cleanup(cancel)
+	p := &page{t, ctx}
+	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1200, 800), chromedp.Navigate(url)))
+	eval[bool](p, `window.faults = [];
+		for (const kind of ["error", "unhandledrejection", "securitypolicyviolation"]) addEventListener(kind, (e) => faults.push(String(e.message ?? e.reason ?? e.violatedDirective)));
+		true`)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(eval[string](p, `document.body.innerText`))
+		}
+		foreign := `performance.getEntriesByType("resource").map((r) => r.name).filter((url) => !url.startsWith(location.origin + "/"))`
+		if faults := eval[[]string](p, `faults.concat(`+foreign+`)`); len(faults) > 0 {
+			t.Errorf("the page has failed, or loaded from elsewhere: %q", faults)
+		}
+	})
+	return p
+}
+
+func eval[T any](p *page, script string) T {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(p.ctx, pgtest.Patience)
+	defer cancel()
+	value, err := chromedp.Run(ctx, chromedp.Evaluate[T](script))
+	must(p.t, err)
+	return value
+}
+
+func (p *page) await(condition string) {
+	p.t.Helper()
+	pgtest.Eventually(p.t, condition, func() bool { return eval[bool](p, "!!("+condition+")") })
+}
+
+// shown is the script for the last visible element that matches the selector and has the text.
+func shown(selector, text string) string {
+	return fmt.Sprintf(`[...document.querySelectorAll(%s)].findLast((e) => e.checkVisibility() && e.innerText.includes(%s))`, quote(selector), quote(text))
+}
+
+func (p *page) see(selector, text string) {
+	p.t.Helper()
+	p.await(shown(selector, text))
+}
+
+func (p *page) click(selector, text string) {
+	p.t.Helper()
+	p.await(`((e) => e && !e.disabled && (e.click(), true))(` + shown(selector, text) + `)`)
+}
+
+// confirm presses a button, and then the one of the same name in its dialog.
+func (p *page) confirm(label string) {
+	p.t.Helper()
+	p.click("main button", label)
+	p.click("dialog button[type=submit]", label)
+	p.await(`!document.querySelector("dialog")`)
+}
+
+// enter types into a field, and presses Enter.
+func (p *page) enter(selector, text string) {
+	p.t.Helper()
+	p.await(`((e) => e && (e.focus(), e.select(), true))(` + shown(selector, "") + `)`)
+	must(p.t, chromedp.Do(p.ctx, chromedp.KeyEvent(text+"\r")))
+}
+
+func (p *page) photograph(name string) {
+	p.t.Helper()
+	if dir := os.Getenv("SCREENSHOTS"); dir != "" {
+		picture, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
+		must(p.t, err)
+		must(p.t, os.WriteFile(filepath.Join(dir, name+".png"), picture, 0o600))
+	}
+}
+
+func TestPageCarriesAMoveThrough(t *testing.T) {
+	t.Parallel()
+	c := twoShards(t, "")
+	s := serve(t, c)
+	p := browse(t, s.url)
+	p.see(".shard", "2 buckets · ")
+	p.see("#idle", "No move is live")
+
+	// Bucket 9 is all that s1 has, so its tile is at the left.
+	at := eval[struct{ X, Y float64 }](p, `document.querySelectorAll("canvas")[1].getBoundingClientRect().toJSON()`)
+	must(t, chromedp.Do(p.ctx, chromedp.MouseClickXY(at.X+20, at.Y+20)))
+	p.see("dialog", "Bucket 9")
+	p.click("dialog button", "Back")
+
+	p.enter("#find input", "42")
+	p.click("dialog label", "Hold it")
+	p.photograph("bucket")
+	p.click("dialog button[type=submit]", "Move")
+	p.enter("dialog input[name=token]", "not-the-token")
+	p.see("dialog", "not accepted")
+	p.enter("dialog input[name=token]", token)
+	p.see(".move [aria-current]", "ready")
+	p.await(`document.querySelector(".move polyline").points.length > 1`)
+
+	p.click("main button", "Cancel move")
+	p.click("dialog button", "Back")
+	p.confirm("Pause")
+	p.see(".move .note", "Waiting for resume")
+	p.confirm("Resume")
+
+	c.DB("s1").Exec(`UPDATE items SET val = 1 WHERE item_id = $1`, firstItem)
+	c.Run("verify", "42")
+	p.see(".move td", fmt.Sprint(firstItem))
+	p.confirm("Cut over")
+	p.see(".move .note.bad", "--repair")
+	p.photograph("differing")
+	c.Must("verify", "42", "--repair")
+
+	writers := c.StartWriters("42")
+	p.confirm("Cut over")
+	p.see("#ended", eval[string](p, fmt.Sprintf(`(%v).toFixed(1) + " ms"`, s.awaitPhase("42", "moved").PauseMS)))
+	p.see(".shard:nth-child(2)", "2 buckets")
+	p.confirm("Roll back")
+	p.see("#ended", "s1 → s0")
+	c.AssertHolds("s0", "42", writers.Stop())
+
+	s.Kill()
+	p.see("#link", "out of date")
+}
+
+func TestPageWithTenThousandBuckets(t *testing.T) {
+	t.Parallel()
+	c := manyBuckets(t)
+	s := serve(t, c, pgtest.Flags("--listen", ":0"), pgtest.HoldAt(hook.Copied))
+	for _, bucket := range hostile {
+		s.ask("move", `{"to": "s1", "bucket": `+quote(bucket)+`}`)
+	}
+	p := browse(t, s.url)
+	p.enter("dialog input[name=token]", token)
+	p.see("#summary", "10,000 buckets")
+	p.see(".shard", "4,000 buckets · ")
+	for _, bucket := range hostile {
+		p.see(".move h3", strings.NewReplacer("\n", `\u{a}`, "\u202e", `\u{202e}`).Replace(bucket))
+	}
+	p.enter("#find input", hostile[0])
+	p.see("dialog h2", hostile[0])
+	p.click("dialog button", "Close")
+	p.photograph("many")
+	if eval[bool](p, `!!(window.injected || document.querySelector("img"))`) {
+		t.Error("a bucket's name has become HTML")
+	}
+
+	p.click("main button", "Plan a rebalance")
+	p.click("dialog button", "Plan by count")
+	p.see("dialog", "A plan by count")
+	p.await(`document.querySelectorAll("dialog").length == 1`)
+	p.photograph("plan")
+	p.click("dialog button[type=submit]", "Run this plan")
+	p.see("#rebalance", "running")
+	p.see("#queue", "its turn")
+	p.photograph("rebalance")
+	if elements := eval[int](p, `document.querySelectorAll("*").length`); elements > 3000 {
+		t.Errorf("the page has %d elements", elements)
+	}
+	p.confirm("Pause all")
+	p.see("#rebalance .tag", "paused")
+	p.confirm("Cancel the rest")
+	p.see("#rebalance .tag", "cancelled")
+}

@@ -1,0 +1,109 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/planner"
+	"github.com/bucketshift/bucketshift/internal/rebalance"
+	"github.com/bucketshift/bucketshift/internal/refusal"
+)
+
+// Sizes are kept this long, so that open pages cost the shards next to nothing. So is a failure to measure them.
+const sizesLast, sizesFailureLasts = 10 * time.Minute, 30 * time.Second
+
+// surveyor lets one request at a time sample the shards.
+type surveyor struct {
+	turn  chan struct{}
+	sizes sizeList
+	err   error
+	until time.Time
+}
+
+func inTurn[T any](ctx context.Context, s *surveyor, work func() (T, error)) (none T, _ error) {
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+		return work()
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+type sizeList struct {
+	MeasuredAt time.Time        `json:"measured_at"`
+	Buckets    []rebalance.Size `json:"buckets"`
+}
+
+func (s *server) sizes(r *http.Request) (sizeList, error) {
+	kept := &s.surveyor
+	return inTurn(r.Context(), kept, func() (sizeList, error) {
+		if time.Now().Before(kept.until) {
+			return kept.sizes, kept.err
+		}
+		sizes, err := rebalance.Sizes(r.Context(), s.Cluster)
+		switch {
+		case err == nil:
+			kept.sizes, kept.err, kept.until = sizeList{time.Now(), sizes}, nil, time.Now().Add(sizesLast)
+		case !errors.Is(r.Context().Err(), context.Canceled): // a client that has left is no failure
+			kept.err, kept.until = err, time.Now().Add(sizesFailureLasts)
+		}
+		return kept.sizes, err
+	})
+}
+
+func (s *server) plan(r *http.Request) (*rebalance.Plan, error) {
+	query := r.URL.Query()
+	request := rebalance.Request{By: planner.Measure(query.Get("by")), Threshold: rebalance.DefaultThreshold}
+	if request.By == planner.ByLoad {
+		return nil, refusal.New(refusal.Usage, "a plan by load makes a slot on each shard, which a GET must not do").Then("run: bucketshift plan --by load")
+	}
+	if query.Has("threshold") {
+		var err error
+		if request.Threshold, err = strconv.ParseFloat(query.Get("threshold"), 64); err != nil {
+			return nil, refusal.New(refusal.Usage, "the threshold is not a number").Then("give a fraction, such as 0.1")
+		}
+	}
+	return inTurn(r.Context(), &s.surveyor, func() (*rebalance.Plan, error) { return rebalance.Make(r.Context(), s.Cluster, request) })
+}
+
+type latestRun struct {
+	Run *rebalance.Run `json:"run"`
+}
+
+func (s *server) rebalance(r *http.Request) (latestRun, error) {
+	run, err := rebalance.Current(r.Context(), s.Cluster)
+	return latestRun{run}, err
+}
+
+// rebalanceRequest carries the moves themselves, so that what runs is what somebody has read.
+type rebalanceRequest struct {
+	Moves []rebalance.Move `json:"moves"`
+}
+
+func (s *server) startRebalance(ctx context.Context, r rebalanceRequest) (*rebalance.Run, error) {
+	plan, err := inTurn(ctx, &s.surveyor, func() (*rebalance.Plan, error) { return rebalance.Listed(r.Moves).Plan(ctx, s.Cluster) })
+	if err != nil {
+		return nil, err
+	}
+	if len(plan.Moves) == 0 {
+		return nil, refusal.New(refusal.Refused, "the plan has no move left to make").Then("send the moves of /api/plan")
+	}
+	return rebalance.Start(ctx, s.Cluster, plan, rebalance.Options{})
+}
+
+func (s *server) pauseRebalance(ctx context.Context, _ struct{}) (*rebalance.Run, error) {
+	return rebalance.Pause(ctx, s.Mover)
+}
+
+func (s *server) resumeRebalance(ctx context.Context, _ struct{}) (*rebalance.Run, error) {
+	return rebalance.Resume(ctx, s.Mover, catalog.Options{})
+}
+
+func (s *server) cancelRebalance(ctx context.Context, _ struct{}) (*rebalance.Run, error) {
+	return rebalance.Cancel(ctx, s.Mover)
+}

@@ -1,0 +1,84 @@
+# Prometheus alert rules for bucketshift serve. Every serve process reports the whole
+# cluster, so the rules leave out the instance. They expect the job to be called bucketshift.
+groups:
+  - name: bucketshift
+    rules:
+      - alert: BucketshiftDown
+        expr: absent(bucketshift_catalog_up{job="bucketshift"} == 1)
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: No bucketshift serve reaches the catalog
+          description: A move that nobody drives retains WAL on its source. Run bucketshift status.
+
+      - alert: BucketshiftShardUnreachable
+        expr: max without (instance) (bucketshift_shard_up) == 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "bucketshift cannot reach shard {{ $labels.shard }}"
+          description: Its moves wait, and their slots retain WAL.
+
+      - alert: BucketshiftRetainsWAL
+        expr: max without (instance) (bucketshift_shard_retained_wal_bytes / ignoring (shard) group_left bucketshift_max_retained_wal_bytes) > 0.5
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "Slots on {{ $labels.shard }} retain {{ $value | humanizePercentage }} of max_retained_wal"
+          description: bucketshift status says what the move waits for. bucketshift cancel frees the WAL at once.
+
+      - alert: BucketshiftMoveFailed
+        expr: max without (instance) (bucketshift_move_failed) == 1
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "The move of bucket {{ $labels.bucket }} has stopped, or its cutover was refused"
+          description: bucketshift status has the cause and the remedy.
+
+      - alert: BucketshiftMoveUndriven
+        expr: max without (instance) (bucketshift_move_live - bucketshift_move_driven - bucketshift_move_failed) == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Nobody drives the move of bucket {{ $labels.bucket }}"
+          description: The log of serve says why it cannot.
+
+      - alert: BucketshiftMoveLags
+        expr: max without (instance) (bucketshift_move_lag_seconds) > 60
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The move of bucket {{ $labels.bucket }} is {{ $value | humanizeDuration }} behind"
+          description: bucketshift status shows whether it can catch up.
+
+      - alert: BucketshiftCopiesDiffer
+        expr: max without (instance) (bucketshift_move_mismatches * bucketshift_move_live) > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} keys of bucket {{ $labels.bucket }} differ between {{ $labels.source }} and {{ $labels.target }}"
+          description: They block the cutover. bucketshift verify lists them.
+
+      - alert: BucketshiftUnguardedWrites
+        expr: max without (instance) (bucketshift_move_unguarded_writes_total * bucketshift_move_live) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "A writer of bucket {{ $labels.bucket }} skips the guard"
+          description: Begin its transactions with bucketshift.enter(), or run bucketshift enforce on.
+
+      - alert: BucketshiftLongPause
+        expr: |
+          max without (instance) (
+            increase(bucketshift_pause_seconds_count[15m]) - ignoring (le) increase(bucketshift_pause_seconds_bucket{le="0.25"}[15m])
+          ) > 0
+        labels: { severity: info }
+        annotations:
+          summary: A cutover held its bucket's writers for more than 250 ms
+          description: Lower max_pause, and such a cutover backs off instead.
+
+      - alert: BucketshiftCleanupRefused
+        expr: max without (instance) (bucketshift_refused_cleanups) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: An old copy stays, because it may hold a write that its owner lacks or other rows refer to it
+          description: bucketshift status has the cause and the remedy.
