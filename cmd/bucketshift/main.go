@@ -10,10 +10,12 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/bucketshift/bucketshift/internal/display"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
@@ -94,8 +96,15 @@ Exit status: 0 done; 1 failed; 2 bad usage or configuration; 3 refused or given 
 	return root
 }
 
-// finishCommand marks where usage errors end, and gives cobra's own commands their examples.
+// finishCommand wraps the help, marks where usage errors end, and gives cobra's own commands their examples.
 func finishCommand(app *app, cmd *cobra.Command) {
+	paragraphs := strings.Split(cmd.Long, "\n\n")
+	for i, text := range paragraphs {
+		paragraphs[i] = display.Wrap(text, 80)
+	}
+	if !strings.Contains(cmd.CommandPath(), " completion") { // cobra's own texts have commands to paste
+		cmd.Long = strings.Join(paragraphs, "\n\n")
+	}
 	if work := cmd.RunE; work != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			app.started, app.jsonLogs = true, app.json && cmd.Name() == "serve"
@@ -133,11 +142,11 @@ Commands:{{range .Commands}}{{if .IsAvailableCommand}}
 {{- if .HasAvailableLocalFlags}}
 
 Flags:
-{{.LocalFlags.FlagUsages | trimTrailingWhitespaces}}{{end}}
+{{.LocalFlags.FlagUsagesWrapped 80 | trimTrailingWhitespaces}}{{end}}
 {{- if .HasAvailableInheritedFlags}}
 
 Global flags:
-{{.InheritedFlags.FlagUsages | trimTrailingWhitespaces}}{{end}}
+{{.InheritedFlags.FlagUsagesWrapped 80 | trimTrailingWhitespaces}}{{end}}
 
 Example:
 {{.Example}}

@@ -32,6 +32,7 @@ func (f *moveFlags) addPace(cmd *cobra.Command) {
 	f.cmd = cmd
 	cmd.Flags().IntVar(&f.CopyWorkers, "copy-workers", 0, "copy with `N` workers (default copy_workers)")
 	cmd.Flags().Var(&f.rate, "max-copy-rate", "copy at most this much a second, such as 20MB; 0 is no limit (default max_copy_rate)")
+	cmd.Flags().Lookup("max-copy-rate").DefValue = "0" // which help leaves out
 	cmd.Flags().BoolVar(&f.ThrottleWriters, "throttle-writers", false, "delay the bucket's writers if the move cannot catch up otherwise")
 }
 
