@@ -76,16 +76,21 @@ func Install(ctx context.Context, conn *pgx.Conn, id Identity) error {
 	})
 }
 
-// Default privileges may have opened the new tables to the application, or closed the functions to it.
+// Default privileges may have opened the schema, its tables or the migrator's functions to the application, or closed the guard to it.
 const privileges = `
 	DO $$
 	DECLARE r record;
 	BEGIN
-	  FOR r IN SELECT DISTINCT c.oid::regclass AS name, a.grantee FROM pg_class c, aclexplode(c.relacl) a
-	           WHERE c.relnamespace = 'bucketshift'::regnamespace AND a.grantee <> c.relowner LOOP
+	  FOR r IN SELECT DISTINCT o.name, a.grantee FROM (
+	             SELECT 'TABLE ' || oid::regclass, relowner, relacl FROM pg_class WHERE relnamespace = 'bucketshift'::regnamespace
+	             UNION ALL SELECT 'FUNCTION ' || oid::regprocedure, proowner, proacl FROM pg_proc
+	                        WHERE pronamespace = 'bucketshift'::regnamespace AND NOT starts_with(proname, 'enforce_')
+	             UNION ALL SELECT 'SCHEMA bucketshift', nspowner, nspacl FROM pg_namespace WHERE nspname = 'bucketshift'
+	           ) o(name, owner, acl), aclexplode(o.acl) a WHERE a.grantee <> o.owner LOOP
 	    EXECUTE format('REVOKE ALL ON %s FROM %s', r.name, CASE r.grantee WHEN 0 THEN 'PUBLIC' ELSE r.grantee::regrole::text END);
 	  END LOOP;
 	END $$;
+	GRANT USAGE ON SCHEMA bucketshift TO PUBLIC;
 	GRANT SELECT ON bucketshift.route TO PUBLIC;
 	GRANT EXECUTE ON FUNCTION bucketshift.canon, bucketshift.lock_key, bucketshift.enter, bucketshift.enter_read,
 	  bucketshift.owns, bucketshift.take_over TO PUBLIC;`

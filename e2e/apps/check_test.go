@@ -117,10 +117,22 @@ func TestWrongURLsAreFound(t *testing.T) {
 	c.SetURL("s1", c.DB("s0").URL+"&connect_timeout=60")
 	check(c, toS1...).one(t, "error", "s1", "leads to the database that was set up as s0")
 
-	c.SetURL("s1", c.DB("s1").Standby("copy").URL)
+	c.Must("assign", "9", "s1")
+	standby := c.DB("s1").Standby("copy")
+	standby.Exec(`SELECT bucketshift.enter_read('9')`)
+	c.SetURL("s1", standby.URL)
 	check(c, toS1...).one(t, "error", "s1", "is a standby")
 	c.Run("init").Expect(refusal.Refused, "s1 is a standby")
 	c.Run("move", "42", "--to", "s1").Expect(refusal.Refused, "s1 is a standby")
+}
+
+func TestCheckComparesEncodings(t *testing.T) {
+	t.Parallel()
+	c := newShop(t, "s0", "s1")
+	c.DB("s1").Exec(`CREATE DATABASE latin ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0`)
+	c.SetURL("s1", c.DB("s1").Server.URL("latin"))
+	c.Must("init", "--copy-schema")
+	check(c, toS1...).one(t, "error", "s1", "LATIN1 on s1")
 }
 
 // as is the URL of a database for another role.

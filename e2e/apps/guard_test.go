@@ -82,6 +82,26 @@ func TestHandingTheDefaultOnNeverMakesTwoAdopters(t *testing.T) {
 	wantCode(t, s0, `SELECT bucketshift.enter('999')`, "BS005")
 }
 
+func TestInitNeverRegistersABucketThatIsBeingAdopted(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	s0, s1 := c.DB("s0"), c.DB("s1")
+	c.Configure(defaultShard("s0"))
+	c.Must("init")
+	s1.Exec(`INSERT INTO orders VALUES (501, 5)`)
+	adopting := s0.Connect()
+	_, err := adopting.Exec(t.Context(), `BEGIN; SELECT bucketshift.enter('5')`)
+	must(t, err)
+	registering := c.Start([]string{"init"})
+	pgtest.Eventually(t, "init to wait for the adoption", func() bool {
+		return registering.Exited() || s0.Value(`SELECT count(*) FROM pg_locks WHERE NOT granted`) != "0"
+	})
+	_, err = adopting.Exec(t.Context(), "COMMIT")
+	must(t, err)
+	registering.Wait().Expect(refusal.Refused, "bucket 5 is on two shards", "just adopted")
+	wantCode(t, s1, `SELECT bucketshift.enter('5')`, "BS005")
+}
+
 func TestReadersSeeOneCopyAndNeverWait(t *testing.T) {
 	t.Parallel()
 	c := shop(t)

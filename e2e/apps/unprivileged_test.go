@@ -24,6 +24,7 @@ const roles = `
 	GRANT owner, pg_read_all_stats TO mover;
 	GRANT CREATE, TEMPORARY ON DATABASE app TO mover;
 	GRANT SET ON PARAMETER session_replication_role TO mover;
+	ALTER DEFAULT PRIVILEGES FOR ROLE mover GRANT ALL ON SCHEMAS TO app;
 	ALTER DEFAULT PRIVILEGES FOR ROLE mover GRANT ALL ON TABLES TO app;
 	ALTER DEFAULT PRIVILEGES FOR ROLE mover GRANT ALL ON FUNCTIONS TO app`
 
@@ -38,10 +39,12 @@ func TestLifeCycleWithoutSuperuserBehindPgBouncer(t *testing.T) {
 	s0.Exec(`SET ROLE owner;` + workload.Schema + `
 		CREATE TABLE tags (id bigserial PRIMARY KEY, item_id bigint NOT NULL REFERENCES items ON DELETE CASCADE);
 		CREATE INDEX ON tags (item_id);
+		CREATE FUNCTION tag() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
+		  AS 'BEGIN INSERT INTO public.tags (item_id) VALUES (NEW.item_id); RETURN NULL; END';
+		CREATE TRIGGER tag AFTER INSERT ON items FOR EACH ROW EXECUTE FUNCTION tag();
 		GRANT SELECT, INSERT, UPDATE, DELETE ON items, request_log TO app`)
 	c.Seed("s0", "42", 200)
 	c.Seed("s0", "7", 200)
-	s0.Exec(`INSERT INTO tags (item_id) SELECT item_id FROM items`)
 	c.SetURL("s0", as(s0, "mover"))
 	c.SetURL("s1", as(s1, "mover"))
 	c.Must("init", "--copy-schema", "--interleave-sequences", "8")
@@ -114,7 +117,9 @@ func TestLifeCycleWithoutSuperuserBehindPgBouncer(t *testing.T) {
 	c.AssertHolds("s1", "42", moving.Stop())
 	c.AssertHolds("s0", "7", staying.Stop())
 	want(t, s0, `SELECT count(*) FROM items WHERE bucket = 42`, "0")
-	want(t, s1, `SELECT count(*) FROM tags`, s1.Value(`SELECT count(*) FROM items WHERE item_id BETWEEN 42000000001 AND 42000000200`))
+	for _, db := range []*pgtest.DB{s0, s1} { // every item has its one tag
+		want(t, db, `SELECT item_id FROM tags ORDER BY 1`, db.Value(`SELECT item_id FROM items ORDER BY 1`))
+	}
 	c.Must("uninstall")
 	c.AssertNoLeftovers()
 	want(t, s1, `SELECT to_regnamespace('bucketshift')`, "")
