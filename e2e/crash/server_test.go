@@ -82,12 +82,7 @@ func TestStalledSynchronousStandbyHoldsTheMoveUp(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "max_pause = \"10s\"\n", ownCatalog) // the fence waits half of that for the stalled writers
 	source := r.DB("s0")
-	standby := source.Standby("spare")
-	source.Exec("ALTER SYSTEM SET synchronous_standby_names = 'spare'")
-	source.Exec("SELECT pg_reload_conf()")
-	r.await("the standby to be synchronous", func() bool {
-		return source.Value("SELECT sync_state FROM pg_stat_replication WHERE application_name = 'spare'") == "sync"
-	})
+	standby := r.synchronousStandby(source)
 	steps := []hook.Step{hook.Planned, hook.Copied, hook.CaughtUp, hook.BeforeFence}
 	move := r.Start(moveTo("s1"), pgtest.HoldAt(steps...), pgtest.HoldAt(hook.Proven))
 	for _, step := range steps {

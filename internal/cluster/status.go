@@ -31,7 +31,8 @@ func (s Status) Idle() bool {
 }
 
 // Reconcile corrects the catalog from the guards, for one bucket or with nil for all.
-// It returns the shards that did not answer; what only they could tell stays as it is.
+// It returns the shards that did not answer, or that own a bucket which another owns too.
+// What only they could tell stays as it is.
 func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]error, error) {
 	// The routes come first: one that changes after this is newer than the guards that are read, and stays.
 	routes, err := c.Catalog.Routes(ctx, bucket)
@@ -40,6 +41,7 @@ func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]err
 	}
 	var mu sync.Mutex
 	owners := map[string]fence.Guard{}
+	var rivals []fence.Guard
 	var moves []catalog.Move
 	failed := c.Each(ctx, func(ctx context.Context, shard *Shard) error {
 		guards, kept, err := shard.facts(ctx, bucket)
@@ -48,8 +50,14 @@ func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]err
 		mu.Lock()
 		defer mu.Unlock()
 		for _, g := range guards {
-			if g.Owns() && g.Epoch >= owners[g.Bucket].Epoch {
-				owners[g.Bucket] = g
+			if g.Owns() {
+				later, earlier := g, owners[g.Bucket]
+				if later.Epoch < earlier.Epoch {
+					later, earlier = earlier, later
+				}
+				if owners[g.Bucket] = later; earlier.Owns() {
+					rivals = append(rivals, earlier)
+				}
 			}
 			switch m := (catalog.Move{ID: g.Move, Bucket: g.Bucket, Source: shard.Name, Target: g.Peer, Phase: catalog.Queued, Live: true}); {
 			// Past the cutover only the slot shows that work is left.
@@ -65,6 +73,12 @@ func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]err
 		}
 		return err
 	})
+	for _, g := range rivals {
+		if failed[g.Owner] == nil && c.stillOwns(ctx, g) {
+			failed[g.Owner] = refusal.New(refusal.Failed, `two shards accept writes for bucket %s: %s at epoch %d, and %s at epoch %d; see "Failover" in docs/on-call.md`,
+				refusal.Arg(g.Bucket), g.Owner, g.Epoch, owners[g.Bucket].Owner, owners[g.Bucket].Epoch)
+		}
+	}
 	seen := map[string]*catalog.Route{}
 	for i, r := range routes {
 		seen[r.Bucket] = &routes[i]
@@ -79,6 +93,16 @@ func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]err
 		return nil, err
 	}
 	return failed, c.Catalog.Restore(ctx, moves)
+}
+
+// stillOwns tells a second owner from one that was read just before a cutover.
+func (c *Cluster) stillOwns(ctx context.Context, g fence.Guard) bool {
+	shard, err := c.Shard(ctx, g.Owner)
+	if err != nil {
+		return false
+	}
+	now, err := shard.Guard(ctx, g.Bucket)
+	return err == nil && now.Owns() && now.Epoch == g.Epoch
 }
 
 // facts returns guards, and for each old copy the move that left it.
