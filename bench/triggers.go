@@ -1,0 +1,175 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
+)
+
+const (
+	refusedByGuard = "BT001"
+	// As long as bucketshift gathers a batch.
+	pollInterval = 100 * time.Millisecond
+)
+
+// triggered is the trigger design. Where it leaves a choice, this takes the one that is best for it.
+type triggered struct {
+	*site
+	app      app
+	log      *changeLog
+	held     *task
+	caughtUp chan struct{}
+	finish   chan struct{}
+	compared time.Duration // in the last pause
+
+	mu sync.Mutex
+	at int
+	// Refused writers wait for this, so they neither poll nor oversleep.
+	switched chan struct{}
+}
+
+func (s *site) openTriggers(ctx context.Context) (design, error) {
+	a, err := s.openApp(ctx)
+	return &triggered{site: s, app: a, at: s.owner, switched: make(chan struct{})}, err
+}
+
+func (t *triggered) close() {
+	t.held.abandon()
+	t.app.close()
+}
+
+func (t *triggered) write(ctx context.Context, tenant int64, work func(pgx.Tx) error) error {
+	for {
+		t.mu.Lock()
+		at, switched := t.at, t.switched
+		t.mu.Unlock()
+		if tenant == neighbour(1-at) {
+			at = 1 - at
+		}
+		// The same round trips as bucketshift's client makes.
+		err := pgx.BeginFunc(ctx, t.app[at], func(tx pgx.Tx) error {
+			if _, err := tx.Exec(ctx, `SELECT triggers.enter($1)`, tenant); err != nil {
+				return err
+			}
+			return work(tx)
+		})
+		if pg.Code(err) != refusedByGuard {
+			return err
+		}
+		select {
+		case <-switched:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (t *triggered) move(ctx context.Context) error {
+	return inOrder(ctx, t.copyAndCatchUp, t.switchOver)
+}
+
+func (t *triggered) start(ctx context.Context) error {
+	t.caughtUp, t.finish = make(chan struct{}), make(chan struct{})
+	t.held = background(ctx, func(ctx context.Context) error {
+		if err := t.copyAndCatchUp(ctx); err != nil {
+			return err
+		}
+		close(t.caughtUp)
+		for {
+			select {
+			case <-t.finish:
+				return t.switchOver(ctx)
+			case <-time.After(pollInterval):
+				if err := t.log.poll(ctx); err != nil {
+					return err
+				}
+			}
+		}
+	})
+	return nil
+}
+
+func (t *triggered) ready(context.Context) error {
+	select {
+	case <-t.caughtUp:
+		return nil
+	case <-t.held.done:
+		return t.held.err
+	}
+}
+
+func (t *triggered) cutOver(ctx context.Context) error {
+	close(t.finish)
+	return t.held.wait(ctx)
+}
+
+func (t *triggered) copyAndCatchUp(ctx context.Context) (err error) {
+	if t.log, err = t.startCapture(ctx); err != nil {
+		return err
+	}
+	return inOrder(ctx, t.log.copy, statement(t.target().bulk, "ANALYZE items"), t.log.drain)
+}
+
+func setGuard(state string) string {
+	return fmt.Sprintf("INSERT INTO triggers.guard VALUES (1, '%s') ON CONFLICT (bucket) DO UPDATE SET state = excluded.state;", state)
+}
+
+func (t *triggered) switchOver(ctx context.Context) error {
+	err := inOrder(ctx,
+		t.log.drain, t.log.drain, // so that little is left, as bucketshift does
+		// New FOR SHARE locks overtake a waiting UPDATE without end. The table's lock has a fair queue.
+		statement(t.source().byKey, "LOCK triggers.guard IN EXCLUSIVE MODE;"+setGuard("FROZEN")),
+		t.log.drain,
+		func(ctx context.Context) (err error) { t.compared, err = timed(ctx, t.compare); return err },
+		statement(t.target().byKey, setGuard("ACTIVE")))
+	if err != nil {
+		return err
+	}
+	t.mu.Lock()
+	t.at = 1 - t.at
+	close(t.switched)
+	t.switched = make(chan struct{})
+	t.mu.Unlock()
+	err = inOrder(ctx, statement(t.source().byKey, setGuard("MOVED")), t.log.stop)
+	t.owner = 1 - t.owner
+	return err
+}
+
+// compare reads every key and version from both sides at once, in binary, and compares the bytes.
+func (t *triggered) compare(ctx context.Context) error {
+	var streams [2]*io.PipeReader
+	for i := range streams {
+		conn, err := t.sides[i].bulk.Acquire(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Release()
+		var ended func()
+		streams[i], ended = copyOut(ctx, conn.Conn(), "SELECT id, row_version FROM items WHERE tenant_id = 1 ORDER BY id")
+		defer ended()
+	}
+	a, b := make([]byte, pipeBuffer), make([]byte, pipeBuffer)
+	for {
+		n, errA := io.ReadFull(streams[0], a)
+		m, errB := io.ReadFull(streams[1], b)
+		for _, err := range []error{errA, errB} {
+			if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+				return err
+			}
+		}
+		if !bytes.Equal(a[:n], b[:m]) {
+			return errors.New("the trigger design's copies differ")
+		}
+		if errA != nil {
+			return nil
+		}
+	}
+}
