@@ -33,7 +33,7 @@ func Rates(ctx context.Context, server config.Server, cluster string, layout *sc
 		return nil, err
 	}
 	defer pg.Close(conn)
-	name := SlotPrefix(cluster) + "look"
+	name := string(LookSlot(cluster))
 	var version int
 	err = conn.QueryRow(ctx, `SELECT current_setting('server_version_num')::int FROM pg_advisory_lock(hashtextextended($1, 0))`, name).Scan(&version)
 	if err != nil {
@@ -85,6 +85,9 @@ func Rates(ctx context.Context, server config.Server, cluster string, layout *sc
 	_, err = conn.Exec(ctx, `SELECT pg_drop_replication_slot($1)`, name)
 	return t.counts, err
 }
+
+// LookSlot names the slot and the publication of Rates.
+func LookSlot(cluster string) Slot { return Slot(SlotPrefix(cluster) + "look") }
 
 // execApart tidies up after a failure, which may have ended the context and its connection.
 func execApart(ctx context.Context, server config.Server, statement string) {

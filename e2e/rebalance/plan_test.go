@@ -41,7 +41,7 @@ func TestPlanChangesNothingAndKeepsToTheConfiguration(t *testing.T) {
 	}
 	counts, _ = after("[placement.s1]\nclosed = true")
 	wantEqual(t, "with s1 closed", counts, [3]int64{6, 0, 6})
-	counts, _ = after("[placement.s1]\ncapacity = \"35kB\"") // a bucket has 12 to 13 kB
+	counts, _ = after("[placement.s1]\ncapacity = \"25kB\"") // a bucket has about 11 kB
 	wantEqual(t, "with little room on s1", counts, [3]int64{5, 2, 5})
 	counts, moves = after("isolated = 5")
 	alone := moves[slices.IndexFunc(moves, func(m move) bool { return m.Bucket == "5" })].Target

@@ -1,6 +1,7 @@
 package rebalance
 
 import (
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -74,6 +75,15 @@ func TestFailedMoveStopsTheRestUntilResumed(t *testing.T) {
 	c.DB("s1").Exec(`ALTER TABLE items RENAME val TO other`)
 	c.Run(rebalance("--yes", "--plan", planFile(t, toS1(1, 2, 3)))...).Expect(refusal.Refused, "its canary, bucket 1", "val")
 	c.DB("s1").Exec(`ALTER TABLE items RENAME other TO val`)
+	hog := c.DB("s0").Connect()
+	if _, err := hog.Exec(t.Context(), `
+		SELECT pg_create_physical_replication_slot('hog' || n, false, true) FROM generate_series(1, current_setting('max_replication_slots')::int) n`); err != nil {
+		t.Fatal(err)
+	}
+	c.Run(rebalance("--resume")...).Expect(refusal.Refused, "no replication slot is free on s0")
+	if _, err := hog.Exec(t.Context(), `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots`); err != nil {
+		t.Fatal(err)
+	}
 
 	p := c.Start(rebalance("--resume"), pgtest.HoldAt(hook.Copied))
 	p.Await(hook.Copied)
@@ -143,4 +153,13 @@ func TestDrain(t *testing.T) {
 	c.Must("drain", "s1").Expect(refusal.Done, "not safe", "public.items has rows")
 	c.Must("drain", "s0", "--yes", "--detach").Expect(refusal.Done, "not safe", "holds the catalog")
 	c.Run("drain", "s1").Expect(refusal.Refused, "another rebalance")
+
+	// The catalog goes elsewhere as the remedy says.
+	c.Must("rebalance", "--cancel")
+	c.DB("s1").Exec(`DELETE FROM items`)
+	c.Configure(fmt.Sprintf("default_shard = \"s2\"\ncatalog = %q", c.DB("s2").URL))
+	c.Must("init")
+	if left := decode(c.Must("drain", "s0", "--yes", "--detach", "--json")); len(left.Obstacles) != 1 || len(left.Plan.Moves) < 3 {
+		t.Fatalf("want only its buckets to keep s0, got %+v", left)
+	}
 }

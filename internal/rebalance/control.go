@@ -70,6 +70,9 @@ func Resume(ctx context.Context, m *mover.Mover, options catalog.Options) (*Run,
 		if t.run.State == Cancelling {
 			return refusal.New(refusal.Refused, "the rebalance is being cancelled").Then("run bucketshift rebalance --cancel, then plan again")
 		}
+		if t.justStopped {
+			return nil
+		}
 		err := m.Catalog.DB.QueryRow(ctx, `UPDATE bucketshift.run SET options = options || $2 WHERE id = $1 RETURNING options`, t.run.ID, options).
 			Scan(&t.run.options)
 		if err != nil {

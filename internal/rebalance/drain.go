@@ -59,7 +59,7 @@ func CheckRemoval(ctx context.Context, c *cluster.Cluster, name string) (Removal
 		obstacle("it takes part in live moves (%d); bucketshift status shows them", moving)
 	}
 	if kept > 0 {
-		obstacle("it keeps old copies (%d); after keep_source, run for each, as in: bucketshift cleanup %s", kept, refusal.Arg(*oneKept))
+		obstacle("it keeps old copies (%d); after keep_source serve deletes them, or run for each: bucketshift cleanup %s", kept, refusal.Arg(*oneKept))
 	}
 	if len(r.Obstacles) == 0 {
 		table, err := tableWithRows(ctx, c, shard)

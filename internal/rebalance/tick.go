@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -11,6 +12,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/catalog"
 	"github.com/bucketshift/bucketshift/internal/mover"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/preflight"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
@@ -24,6 +26,8 @@ var turnstile = make(chan struct{}, 1)
 type turn struct {
 	*mover.Mover
 	run *Run
+	// justStopped is set once this turn has found a failure, which no person can have seen yet.
+	justStopped bool
 }
 
 // Tick advances the live run, if there is one: it records the moves that have ended and queues the next.
@@ -73,7 +77,7 @@ func takeTurn(ctx context.Context, m *mover.Mover, wait bool, work func(*turn) e
 		if err != nil || run == nil || !run.Live {
 			return err
 		}
-		return work(&turn{m, run})
+		return work(&turn{Mover: m, run: run})
 	})
 	return pg.Unreachable(m.Catalog.Server.Name, err)
 }
@@ -105,6 +109,7 @@ func (t *turn) stop(ctx context.Context, step Step, cause *refusal.Refusal) erro
 	if t.run.State != Running && t.run.State != Paused {
 		return nil
 	}
+	t.justStopped = true
 	which := "the move of"
 	if t.run.Canary.Bucket == nil {
 		which = "its canary,"
@@ -200,6 +205,9 @@ func (t *turn) begin(ctx context.Context, step Step) (*catalog.Move, error) {
 	case owner.Owner != step.Source:
 		return nil, t.setStep(ctx, step, Skipped, nil, fmt.Sprintf("it has gone to %s since the plan was made", owner.Owner))
 	}
+	if err := t.checkSlots(ctx, step.Source); err != nil {
+		return nil, err
+	}
 	// The step first, so that no move of the run can be missed by a cancel.
 	if err := t.setStep(ctx, step, Moving, nil, ""); err != nil {
 		return nil, err
@@ -212,6 +220,25 @@ func (t *turn) begin(ctx context.Context, step Step) (*catalog.Move, error) {
 		return nil, t.setStep(ctx, step, Moved, nil, "")
 	}
 	return &move, t.setStep(ctx, step, Moving, &move.ID, "")
+}
+
+// checkSlots refuses a move that would wait for ever: it has no slot, and no other move will give one up.
+func (t *turn) checkSlots(ctx context.Context, name string) error {
+	// The moves first. One that ends in between has freed its slot by the time they are counted.
+	live, err := t.Catalog.Live(ctx)
+	if err != nil || slices.ContainsFunc(live, func(m catalog.Move) bool { return m.Source == name }) {
+		return err
+	}
+	source, err := t.Shard(ctx, name)
+	if err != nil {
+		return err
+	}
+	slots, _, err := preflight.FreeSlots(ctx, source.DB)
+	if err == nil && slots < 1 {
+		return refusal.New(refusal.Refused, "no replication slot is free on %s", name).
+			Then("drop one that pg_replication_slots shows unused, or raise max_replication_slots and restart the server")
+	}
+	return pg.Unreachable(name, err)
 }
 
 func (t *turn) endIfOver(ctx context.Context) error {
