@@ -113,11 +113,11 @@ func TestWrongURLsAreFound(t *testing.T) {
 	c.Run("init").Expect(refusal.Usage, "s0 and s1 are the same database")
 	c.SetURL("s1", c.DB("s1").URL)
 	c.Must("init")
+	c.Must("assign", "9", "s1")
 
 	c.SetURL("s1", c.DB("s0").URL+"&connect_timeout=60")
 	check(c, toS1...).one(t, "error", "s1", "leads to the database that was set up as s0")
 
-	c.Must("assign", "9", "s1")
 	standby := c.DB("s1").Standby("copy")
 	standby.Exec(`SELECT bucketshift.enter_read('9')`)
 	c.SetURL("s1", standby.URL)
