@@ -1,0 +1,7 @@
+#!/bin/sh
+# The service is neither enabled nor started: it has no shards yet. One that runs is restarted, and resumes its moves.
+if [ -d /run/systemd/system ]; then
+	systemctl daemon-reload
+	systemctl try-restart bucketshift.service
+fi
+exit 0
