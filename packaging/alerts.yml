@@ -82,3 +82,10 @@ groups:
         annotations:
           summary: An old copy stays, because it may hold a write that its owner lacks or other rows refer to it
           description: bucketshift status has the cause and the remedy.
+
+      - alert: BucketshiftRebalanceStopped
+        expr: max without (instance) (bucketshift_rebalance_stopped) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: A failed move or its canary has stopped the rebalance
+          description: bucketshift rebalance --status has the cause and the remedy.

@@ -121,6 +121,7 @@ func TestRebalanceOverTheAPI(t *testing.T) {
 	s.Await(hook.Copied)
 	s.ask("rebalance/pause", "")
 	awaitRun("paused")
+	s.scrape().want("rebalance_moves_left", 2)
 	s.Release(hook.Copied)
 	s.ask("rebalance/resume", "")
 	pgtest.Eventually(t, "the run to end", func() bool {

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/bucketshift/bucketshift/internal/catalog"
+	"github.com/bucketshift/bucketshift/internal/rebalance"
 )
 
 const (
@@ -92,6 +93,16 @@ func (s *server) readCatalog(ctx context.Context, out *scrape) error {
 	*out = append(*out, prometheus.MustNewConstHistogram(
 		prometheus.NewDesc("bucketshift_pause_seconds", "How long each cutover held its bucket's writers.", nil, nil),
 		totals.Pauses, totals.PauseSeconds, totals.PausesUpTo))
+
+	run, err := rebalance.Current(ctx, s.Cluster)
+	if err != nil {
+		return err
+	}
+	if run == nil || !run.Live {
+		run = &rebalance.Run{}
+	}
+	out.gauge("rebalance_moves_left", "Moves that the live rebalance has yet to finish.", nil, float64(run.MovesTotal-run.MovesDone-run.MovesSkipped))
+	out.gauge("rebalance_stopped", "1 if a failure or its canary has stopped the live rebalance.", nil, oneIf(run.State == rebalance.Stopped))
 
 	moves, err := s.Catalog.Active(ctx, seriesLinger, maxMoveSeries)
 	seen := map[[3]string]bool{}

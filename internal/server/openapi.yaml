@@ -19,7 +19,7 @@ paths:
         default: &problem { $ref: "#/components/responses/Problem" }
   /healthz:
     get:
-      summary: Whether this process can reach the catalog
+      summary: Whether this process can take work, with the catalog in reach and its shards and tables current
       security: *reading
       responses:
         "200": { description: It can., content: { text/plain: {} } }

@@ -20,6 +20,7 @@ const scheduleInterval = 250 * time.Millisecond
 // ask the shards, and one that hangs must not delay the takeover of a move.
 type scheduler struct {
 	*mover.Mover
+	watch                          *configWatch
 	wakeTick, wakeAdmit, wakeDrive chan struct{}
 
 	silent retries[string] // sources; only for the admitting loop
@@ -30,17 +31,17 @@ type scheduler struct {
 	failing retries[int64]
 }
 
-func newScheduler(m *mover.Mover) *scheduler {
+func newScheduler(m *mover.Mover, watch *configWatch) *scheduler {
 	return &scheduler{
-		Mover: m, wakeTick: make(chan struct{}, 1), wakeAdmit: make(chan struct{}, 1), wakeDrive: make(chan struct{}, 1),
+		Mover: m, watch: watch, wakeTick: make(chan struct{}, 1), wakeAdmit: make(chan struct{}, 1), wakeDrive: make(chan struct{}, 1),
 		silent: newRetries[string](10 * time.Second), driving: map[int64]bool{}, failing: newRetries[int64](4 * time.Second),
 	}
 }
 
 func (s *scheduler) run(ctx context.Context) {
 	var loops sync.WaitGroup
-	loops.Go(func() { repeat(ctx, s.Mover, "rebalancing", 2*scheduleInterval, s.wakeTick, s.tick) })
-	loops.Go(func() { repeat(ctx, s.Mover, "admitting moves", scheduleInterval, s.wakeAdmit, s.admit) })
+	loops.Go(func() { repeat(ctx, s.Mover, "rebalancing", 2*scheduleInterval, s.wakeTick, s.watch.guard(s.tick)) })
+	loops.Go(func() { repeat(ctx, s.Mover, "admitting moves", scheduleInterval, s.wakeAdmit, s.watch.guard(s.admit)) })
 	loops.Go(func() { repeat(ctx, s.Mover, "looking for moves", scheduleInterval, s.wakeDrive, s.takeMoves) })
 	loops.Wait()
 	s.drivers.Wait()
@@ -134,6 +135,10 @@ func (s *scheduler) freeSlots(ctx context.Context, name string) int {
 
 func (s *scheduler) takeMoves(ctx context.Context) error {
 	moves, err := s.live(ctx)
+	// After the moves are read: any that was made with a newer file is then seen to be so.
+	if err := s.watch.check(); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, move := range moves {

@@ -88,6 +88,7 @@ func (l *Listener) Close() error { return l.socket.Close() }
 type server struct {
 	*mover.Mover
 	access    access
+	watch     *configWatch
 	scheduler *scheduler
 	sweeper   *sweeper
 	surveyor  surveyor
@@ -96,7 +97,11 @@ type server struct {
 // Serve works until the context ends, and leaves its moves to whichever process comes next.
 // It calls ready once other processes can see that it runs.
 func (l *Listener) Serve(ctx context.Context, m *mover.Mover, ready func()) error {
-	s := &server{Mover: m, access: l.access, scheduler: newScheduler(m), sweeper: &sweeper{Mover: m}, surveyor: surveyor{turn: make(chan struct{}, 1)}}
+	watch := &configWatch{running: m.Config}
+	s := &server{
+		Mover: m, access: l.access, watch: watch, scheduler: newScheduler(m, watch), sweeper: &sweeper{Mover: m},
+		surveyor: surveyor{turn: make(chan struct{}, 1)},
+	}
 	var group sync.WaitGroup
 	ctx, stop := context.WithCancel(ctx)
 	defer group.Wait()
@@ -113,7 +118,7 @@ func (l *Listener) Serve(ctx context.Context, m *mover.Mover, ready func()) erro
 		return nil
 	}
 	group.Go(func() { s.scheduler.run(ctx) })
-	group.Go(func() { repeat(ctx, m, "cleaning up", cleanInterval, nil, newCleaner(m).round) })
+	group.Go(func() { repeat(ctx, m, "cleaning up", cleanInterval, nil, watch.guard(newCleaner(m).round)) })
 	group.Go(func() { repeat(ctx, m, "looking for orphans", sweepInterval, nil, s.sweeper.round) })
 
 	web := &http.Server{

@@ -28,6 +28,10 @@ func (s *server) health(w http.ResponseWriter, r *http.Request) {
 		writeProblem(w, &problem{http.StatusServiceUnavailable, "the catalog does not answer: " + cause.Problem, cause.Remedy})
 		return
 	}
+	if err := s.watch.check(); err != nil {
+		writeProblem(w, &problem{http.StatusServiceUnavailable, refusal.From(err).Problem, refusal.From(err).Remedy})
+		return
+	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	fmt.Fprintln(w, "ok")
 }
@@ -51,6 +55,9 @@ func (s *server) status(r *http.Request) (cluster.Status, error) {
 	}
 	for _, shard := range slices.Sorted(maps.Keys(silent)) {
 		status.Warnings = append(status.Warnings, refusal.From(silent[shard]).Problem)
+	}
+	if outdated := s.watch.check(); outdated != nil {
+		status.Warnings = append(status.Warnings, refusal.From(outdated).Problem)
 	}
 	return status, err
 }

@@ -70,7 +70,7 @@ function ask(title, body, { label, action, kind = "main" } = {}) {
   const failure = el("div", { role: "alert" });
   const back = button(action ? "Back" : "Close", () => dialog.close());
   const confirm = action && el(`button.${kind}`, { type: "submit" }, label);
-  const form = el("form", {}, el("h2", {}, title), body, failure, el("div.buttons", {}, back, confirm));
+  const form = el("form", {}, el("h2", {}, title), body, el("footer", {}, failure, el("div.buttons", {}, back, confirm)));
   const dialog = el("dialog", { onclose: () => dialog.remove() }, form);
   back.autofocus = !form.querySelector("[autofocus]"); // so that a stray Enter confirms nothing
   form.onsubmit = async (event) => {
@@ -86,6 +86,7 @@ function ask(title, body, { label, action, kind = "main" } = {}) {
   };
   document.body.append(dialog);
   dialog.showModal();
+  dialog.scrollTop = 0;
   return dialog;
 }
 

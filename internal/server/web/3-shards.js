@@ -68,7 +68,7 @@ function drawShards() {
     const width = canvas.clientWidth * sum(items, "weight") / fullest;
     paint(canvas, shardCard(shard).tiles = items.length ? treemap(items, 0, 0, width, canvas.clientHeight) : []);
   }
-  $("#scale").textContent = state.sizes ? "area is size, by sample" : "sizes are not known yet";
+  $("#scale").textContent = state.sizes ? "area shows size" : "sizes are not known yet";
 }
 
 function paint(canvas, tiles) {

@@ -24,6 +24,7 @@ function sample(samples, move) {
   // Progress is written about once a second, so a rate over less than a few would jump.
   const before = samples.findLast((s) => at - s.at >= 3) ?? samples[0];
   const rate = before ? Math.max(0, move.changes_applied - before.applied) / (at - before.at) : 0;
+  if (samples.length === 1) before.rate = rate; // the first had nothing to compare with
   samples.push({ at, lag: move.lag_bytes, applied: move.changes_applied, rate });
   while (at - samples[0].at > CHART_SECONDS) samples.shift();
 }
@@ -92,7 +93,7 @@ function drawMove(card, move) {
   fill(card.steps, steps(move));
   fill(card.notes,
     move.error && note(move.error, true),
-    move.waiting_for && note(`Waiting for ${move.waiting_for}`),
+    move.waiting_for && !(move.error && move.waiting_for.startsWith("a remedy")) && note(`Waiting for ${move.waiting_for}`),
     !move.driver && !move.error && note(`Nobody drives this move, so its slot retains WAL on ${move.source}.`));
   sample(card.samples, move);
   fill(card.gauges,
