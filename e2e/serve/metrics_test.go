@@ -82,14 +82,14 @@ func TestMetricsFollowAMoveThatAnotherProcessDrives(t *testing.T) {
 	// The server is busy with another bucket for some seconds of the driver's reports.
 	others := c.StartWriters("7")
 	beats := map[pgtest.Text]bool{}
-	pgtest.Eventually(t, "three reports without lag", func() bool {
+	pgtest.Eventually(t, "eight reports in a row without lag", func() bool {
 		others.AwaitCommit()
 		if now := s.scrape(); now.value("move_lag_bytes", "42") == 0 && now.value("move_lag_seconds", "42") == 0 {
 			beats[s.moves()[0].Driver] = true
 		} else {
 			clear(beats) // a starved machine does lag
 		}
-		return len(beats) > 3
+		return len(beats) >= 8
 	})
 	others.Stop()
 	applied := s.scrape().value("move_changes_applied_total", "42")
