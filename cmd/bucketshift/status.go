@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/display"
 	"github.com/bucketshift/bucketshift/internal/mover"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/rebalance"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
@@ -44,15 +45,32 @@ func statusCommand(app *app) *cobra.Command {
 			if watch {
 				return app.watchStatus(ctx, m.Cluster, bucket, status, idle)
 			}
-			if err := app.print(status, func() { display.Status(os.Stdout, status) }); err != nil || !idle || status.Idle() {
+			if err := app.print(status, func() { display.Status(os.Stdout, status) }); err != nil || !idle {
 				return err
 			}
-			return refusal.New(refusal.Refused, "a move is live").Then("to wait until none is, add --watch")
+			return checkIdle(ctx, m.Cluster, bucket, status)
 		}),
 	}
-	cmd.Flags().BoolVar(&idle, "idle", false, "exit 3 while a move is live; with --watch, wait until none is")
+	cmd.Flags().BoolVar(&idle, "idle", false, "exit 3 while a move is live or a rebalance runs; with --watch, wait for that to end")
 	cmd.Flags().BoolVar(&watch, "watch", false, "redraw every second; with --json, print one value each time")
 	return cmd
+}
+
+// checkIdle is the gate of --idle. A rebalance closes it also between two of its moves.
+func checkIdle(ctx context.Context, c *cluster.Cluster, bucket *string, status cluster.Status) error {
+	if !status.Idle() {
+		return refusal.New(refusal.Refused, "a move is live").Then("to wait until none is, add --watch")
+	}
+	if bucket != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, watchTimeout)
+	defer cancel()
+	run, err := rebalance.Current(ctx, c)
+	if err == nil && run != nil && run.State == rebalance.Running {
+		return refusal.New(refusal.Refused, "a rebalance is running").Then("to wait for its end, add --watch")
+	}
+	return err
 }
 
 func reconciledStatus(ctx context.Context, c *cluster.Cluster, bucket *string) (cluster.Status, error) {
@@ -73,7 +91,7 @@ func reconciledStatus(ctx context.Context, c *cluster.Cluster, bucket *string) (
 func (a *app) watchStatus(ctx context.Context, c *cluster.Cluster, bucket *string, status cluster.Status, untilIdle bool) error {
 	screen := display.NewScreen(os.Stdout)
 	for {
-		if err := a.print(status, func() { screen.Draw(status) }); err != nil || untilIdle && status.Idle() {
+		if err := a.print(status, func() { screen.Draw(status) }); err != nil || untilIdle && checkIdle(ctx, c, bucket, status) == nil {
 			return err
 		}
 		if err := pg.Sleep(ctx, time.Second); err != nil {

@@ -156,6 +156,9 @@ func TestCtrlCSaysHowToGoOn(t *testing.T) {
 func TestStatusIdleAndWatch(t *testing.T) {
 	t.Parallel()
 	c := twoShards(t)
+	c.Must("drain", "s1", "--yes", "--detach")
+	c.Run("status", "--idle").Expect(refusal.Refused, "a rebalance is running")
+	c.Must("rebalance", "--cancel")
 	c.Must("status", "--idle")
 	watch := c.Start([]string{"status", "--watch"})
 	shows := func(p *pgtest.Process, text string) {
