@@ -49,7 +49,7 @@ func tenantLife(t *testing.T, name string) {
 	must(t, err)
 	ddl, err := os.ReadFile(name + ".sql")
 	must(t, err)
-	restore(t, s0, ddl)
+	psql(t, s0, "app", ddl)
 	s0.Exec(createPartitions)
 
 	conn := s0.Connect()
@@ -155,13 +155,15 @@ func tenantLife(t *testing.T, name string) {
 	must(t, sameRows(neighbour, rowsOn(s0, scopes[1])))
 	must(t, sameRows(nil, rowsOn(s1, scopes[1])))
 	c.AssertNoLeftovers()
-	const foreignKeys = `SELECT count(*) FROM pg_constraint WHERE contype = 'f' AND convalidated`
+	const foreignKeys = `SELECT count(*) FROM pg_constraint WHERE contype = 'f' AND convalidated AND conparentid = 0`
 	for _, db := range []*pgtest.DB{s1, s0} {
 		dump, err := exec.CommandContext(t.Context(), db.Server.Program("pg_dump"), db.URL).Output()
 		must(t, err)
-		copied := pgtest.NewDB(t)
-		restore(t, copied, dump)
-		want(t, copied, foreignKeys, s0.Value(foreignKeys))
+		db.Exec(`CREATE DATABASE restored`)
+		psql(t, db, "restored", dump)
+		if got := psql(t, db, "restored", []byte(foreignKeys)); got != s0.Value(foreignKeys) {
+			t.Errorf("the restored dump has %s foreign keys, want %s", got, s0.Value(foreignKeys))
+		}
 	}
 
 	// The guard triggers must get along with the application's own.
@@ -173,16 +175,21 @@ func tenantLife(t *testing.T, name string) {
 	if n := f.written["INSERT"] - inserted; n < len(layout.Moving)/2 {
 		t.Errorf("under enforce, only %d tables took a row", n)
 	}
+	t.Logf("move without writers: pause %.0f ms", c.Move(bucket, "s0").PauseMS)
+	must(t, sameRows(rowsOn(s1, scope), rowsOn(s0, scope)))
 	c.Must("uninstall")
 }
 
-func restore(t *testing.T, db *pgtest.DB, script []byte) {
+// psql runs a script in a database on db's server, and returns what it prints.
+func psql(t *testing.T, db *pgtest.DB, database string, script []byte) string {
 	t.Helper()
-	psql := exec.CommandContext(t.Context(), db.Server.Program("psql"), "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", db.URL)
-	psql.Stdin = bytes.NewReader(script)
-	if out, err := psql.CombinedOutput(); err != nil {
+	cmd := exec.CommandContext(t.Context(), db.Server.Program("psql"), "--no-psqlrc", "-qAt", "--set=ON_ERROR_STOP=1", db.Server.URL(database))
+	cmd.Stdin = bytes.NewReader(script)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
 		t.Fatalf("psql: %v\n%s", err, out)
 	}
+	return strings.TrimSpace(string(out))
 }
 
 // sameRows compares sorted rows.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/bucketshift/bucketshift/decoder"
 	"github.com/bucketshift/bucketshift/internal/hook"
 	"github.com/bucketshift/bucketshift/internal/pgtest"
 	"github.com/bucketshift/bucketshift/internal/refusal"
@@ -123,6 +124,7 @@ func TestUninstallLeavesNoTrace(t *testing.T) {
 	}
 	wantCode(t, s0, `DELETE FROM orders WHERE id = 4201`, "BS002") // a refusal has removed nothing
 
+	s0.Exec("CREATE PUBLICATION " + string(decoder.LookSlot(s0.Value(`SELECT cluster FROM bucketshift.shard`)))) // as a killed plan leaves it
 	c.Run("uninstall").Expect(refusal.Done, "the old copy of bucket 42 stays on s0")
 	c.Must("uninstall")
 	c.AssertNoLeftovers()
