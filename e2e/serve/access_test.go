@@ -45,54 +45,53 @@ func TestAccess(t *testing.T) {
 	_, err = io.WriteString(slow, "GET / HTTP/1.1\r\n")
 	must(t, err)
 
-	t.Run("on loopback only a change needs the token", func(t *testing.T) {
-		for _, path := range readable {
-			s.get(path).expect(http.StatusOK)
+	// On loopback only a change needs the token.
+	for _, path := range readable {
+		s.get(path).expect(http.StatusOK)
+	}
+	for _, goal := range []string{"move", "cutover", "pause", "resume", "cancel", "rollback", "tune", "rebalance", "rebalance/cancel"} {
+		s.send(http.MethodPost, "/api/"+goal, strings.NewReader(moveOut)).expect(http.StatusUnauthorized)
+	}
+	for _, wrong := range []string{"Bearer", "Bearer " + token + "x", "Basic " + token, token} {
+		s.post("/api/move", moveOut, "Authorization: "+wrong).expect(http.StatusUnauthorized)
+	}
+	tokenless := serve(t, c, pgtest.Env("BUCKETSHIFT_TOKEN="))
+	tokenless.get("/api/status").expect(http.StatusOK)
+	tokenless.post("/api/move", moveOut, "Authorization: Bearer ").expect(http.StatusUnauthorized, "started without one")
+
+	// Foreign names are refused, even with the token.
+	for _, header := range []string{"Host: other.example", "Host: localhost.other.example", "Origin: http://other.example", "Origin: null",
+		"Origin: http://127.0.0.1:1", "Sec-Fetch-Site: cross-site"} {
+		s.get("/api/status", header).expect(http.StatusForbidden)
+		s.post("/api/move", moveOut, header).expect(http.StatusForbidden)
+	}
+	s.get("/api/status", "Host: localhost:9", "Origin: http://localhost:9").expect(http.StatusOK)
+	s.get("/", "Sec-Fetch-Site: cross-site").expect(http.StatusOK)
+	s.get("/api/status", "Host: proxy.example").expect(http.StatusUnauthorized)
+	s.get("/api/status", "Host: proxy.example", "Origin: https://proxy.example", bearer).expect(http.StatusOK)
+
+	// A large body is refused, whether or not it gives its length.
+	large := moveOut + strings.Repeat(" ", 1<<20)
+	s.client.Transport = &http.Transport{ExpectContinueTimeout: pgtest.Patience}
+	s.post("/api/move", large, "Expect: 100-continue").expect(http.StatusRequestEntityTooLarge)
+	s.send(http.MethodPost, "/api/move", io.MultiReader(strings.NewReader(large)), bearer).expect(http.StatusRequestEntityTooLarge)
+
+	// On another address everything needs the token.
+	cert, key, roots := selfSigned(t)
+	open := serve(t, c, pgtest.Env("BUCKETSHIFT_TOKEN="),
+		pgtest.Flags("--listen", ":0", "--tls-cert", cert, "--tls-key", key, "--token-file", writeFile(t, []byte("\ufeff"+token+"\r\n"))))
+	open.client.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
+	if !strings.HasPrefix(open.url, "https://") {
+		t.Errorf("it serves %s", open.url)
+	}
+	for _, path := range readable {
+		if refused := open.get(path).expect(http.StatusUnauthorized); refused.header.Get("WWW-Authenticate") == "" {
+			t.Errorf("%s does not say how to authenticate", path)
 		}
-		for _, goal := range []string{"move", "cutover", "pause", "resume", "cancel", "rollback", "tune", "rebalance", "rebalance/cancel"} {
-			s.send(http.MethodPost, "/api/"+goal, strings.NewReader(moveOut)).expect(http.StatusUnauthorized)
-		}
-		for _, wrong := range []string{"Bearer", "Bearer " + token + "x", "Basic " + token, token} {
-			s.post("/api/move", moveOut, "Authorization: "+wrong).expect(http.StatusUnauthorized)
-		}
-		tokenless := serve(t, c, pgtest.Env("BUCKETSHIFT_TOKEN="))
-		tokenless.get("/api/status").expect(http.StatusOK)
-		tokenless.post("/api/move", moveOut, "Authorization: Bearer ").expect(http.StatusUnauthorized, "started without one")
-	})
-	t.Run("foreign names are refused, even with the token", func(t *testing.T) {
-		for _, header := range []string{"Host: other.example", "Host: localhost.other.example", "Origin: http://other.example", "Origin: null",
-			"Origin: http://127.0.0.1:1", "Sec-Fetch-Site: cross-site"} {
-			s.get("/api/status", header).expect(http.StatusForbidden)
-			s.post("/api/move", moveOut, header).expect(http.StatusForbidden)
-		}
-		s.get("/api/status", "Host: localhost:9", "Origin: http://localhost:9").expect(http.StatusOK)
-		s.get("/", "Sec-Fetch-Site: cross-site").expect(http.StatusOK)
-		s.get("/api/status", "Host: proxy.example").expect(http.StatusUnauthorized)
-		s.get("/api/status", "Host: proxy.example", "Origin: https://proxy.example", bearer).expect(http.StatusOK)
-	})
-	t.Run("a large body is refused, whether or not it gives its length", func(*testing.T) {
-		large := moveOut + strings.Repeat(" ", 1<<20)
-		s.client.Transport = &http.Transport{ExpectContinueTimeout: pgtest.Patience}
-		s.post("/api/move", large, "Expect: 100-continue").expect(http.StatusRequestEntityTooLarge)
-		s.send(http.MethodPost, "/api/move", io.MultiReader(strings.NewReader(large)), bearer).expect(http.StatusRequestEntityTooLarge)
-	})
-	t.Run("on another address everything needs the token", func(t *testing.T) {
-		cert, key, roots := selfSigned(t)
-		open := serve(t, c, pgtest.Env("BUCKETSHIFT_TOKEN="),
-			pgtest.Flags("--listen", ":0", "--tls-cert", cert, "--tls-key", key, "--token-file", writeFile(t, []byte("\ufeff"+token+"\r\n"))))
-		open.client.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}
-		if !strings.HasPrefix(open.url, "https://") {
-			t.Errorf("it serves %s", open.url)
-		}
-		for _, path := range readable {
-			if refused := open.get(path).expect(http.StatusUnauthorized); refused.header.Get("WWW-Authenticate") == "" {
-				t.Errorf("%s does not say how to authenticate", path)
-			}
-			open.get(path, bearer).expect(http.StatusOK)
-		}
-		open.get("/healthz", bearer, "Host: certified.example").expect(http.StatusOK)
-		open.get("/healthz", bearer, "Host: other.example").expect(http.StatusForbidden)
-	})
+		open.get(path, bearer).expect(http.StatusOK)
+	}
+	open.get("/healthz", bearer, "Host: certified.example").expect(http.StatusOK)
+	open.get("/healthz", bearer, "Host: other.example").expect(http.StatusForbidden)
 
 	if moves := s.moves(); len(moves) > 0 {
 		t.Errorf("a refused request has made %+v", moves)

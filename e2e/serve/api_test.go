@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/bucketshift/bucketshift/internal/hook"
-	"github.com/bucketshift/bucketshift/internal/localpg"
 	"github.com/bucketshift/bucketshift/internal/pgtest"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
@@ -138,9 +137,11 @@ func TestRebalanceOverTheAPI(t *testing.T) {
 
 func TestDemoBehindThePage(t *testing.T) {
 	t.Parallel()
-	dir, err := localpg.TempDir()
-	must(t, err)
-	p := pgtest.Start(t, []string{"demo", "--web", "--rows", "300", "--listen", "127.0.0.1:0"}, pgtest.Env("TMPDIR="+dir))
+	dbs, args := []*pgtest.DB{pgtest.NewDB(t), pgtest.NewDB(t), pgtest.NewDB(t)}, []string{"demo", "--web", "--rows", "300", "--listen", "127.0.0.1:0"}
+	for _, db := range dbs {
+		args = append(args, "--server", db.URL)
+	}
+	p := pgtest.Start(t, args)
 	s := attach(t, p, p.Stderr)
 	s.awaitPhase("3", "moved")
 	s.awaitPhase("7", "ready")
@@ -148,7 +149,7 @@ func TestDemoBehindThePage(t *testing.T) {
 	s.awaitPhase("5", "moved")
 	p.Signal(os.Interrupt)
 	p.Wait().Expect(refusal.Done, "s0 -> s2", "s1 -> s0", "No write was lost")
-	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
-		t.Errorf("the demo has left %v (%v)", left, err)
+	if left := dbs[1].Value(`SELECT slot_name FROM pg_replication_slots`); left != "" {
+		t.Errorf("the held move has left %s", left)
 	}
 }
