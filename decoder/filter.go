@@ -25,6 +25,7 @@ type filter struct {
 	batch       *change.Batch
 	watermarked bool
 	tx          transaction
+	message     rowMessage
 }
 
 type transaction struct {
@@ -88,6 +89,12 @@ func (f *filter) take(data []byte) (bool, error) {
 	if err != nil || len(record.WALData) == 0 {
 		return false, err
 	}
+	if isRow(record.WALData[0]) {
+		if err := f.message.parse(record.WALData); err != nil {
+			return false, fmt.Errorf("parsing the stream: %w", err)
+		}
+		return false, f.row(f.message.oid, f.message.before, f.message.after, f.message.existed)
+	}
 	message, err := pglogrepl.Parse(record.WALData)
 	if err != nil {
 		return false, fmt.Errorf("parsing the stream: %w", err)
@@ -110,12 +117,6 @@ func (f *filter) dispatch(message pglogrepl.Message) error {
 		f.note(m)
 	case *pglogrepl.RelationMessage:
 		f.relations[m.RelationID] = describe(m, f.tables[m.RelationID])
-	case *pglogrepl.InsertMessage:
-		return f.row(m.RelationID, nil, m.Tuple, false)
-	case *pglogrepl.UpdateMessage:
-		return f.row(m.RelationID, m.OldTuple, m.NewTuple, true)
-	case *pglogrepl.DeleteMessage:
-		return f.row(m.RelationID, m.OldTuple, nil, true)
 	case *pglogrepl.TruncateMessage:
 		f.tx.at.Ordinal++
 		isNew := f.advance(f.tx.at)
@@ -143,7 +144,7 @@ func (f *filter) note(m *pglogrepl.LogicalDecodingMessage) {
 	}
 }
 
-func (f *filter) row(oid uint32, before, after *pglogrepl.TupleData, existed bool) error {
+func (f *filter) row(oid uint32, before, after tuple, existed bool) error {
 	r := f.relations[oid]
 	if r == nil {
 		return fmt.Errorf("the table with OID %d %w", oid, ErrRedefined)

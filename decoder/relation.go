@@ -2,6 +2,7 @@ package decoder
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/jackc/pglogrepl"
 
@@ -56,29 +57,29 @@ const (
 	outside
 )
 
-func (r *relation) side(scope schema.Scope, tuple *pglogrepl.TupleData) side {
+func (r *relation) side(scope schema.Scope, row tuple) side {
 	if r.bucket < 0 {
 		return unknown
 	}
-	switch value := tuple.Columns[r.bucket]; {
-	case value.DataType == pglogrepl.TupleDataTypeText && scope.Holds(string(value.Data)):
+	switch value := row[r.bucket]; {
+	case value.kind == pglogrepl.TupleDataTypeText && scope.Holds(string(value.data)):
 		return inside
-	case value.DataType == pglogrepl.TupleDataTypeToast:
+	case value.kind == pglogrepl.TupleDataTypeToast:
 		return unknown
 	}
 	return outside
 }
 
 // sideBefore is side for an old tuple, which shows NULL for every column outside the identity.
-func (r *relation) sideBefore(scope schema.Scope, tuple *pglogrepl.TupleData) side {
+func (r *relation) sideBefore(scope schema.Scope, row tuple) side {
 	if !r.bucketInIdentity {
 		return unknown
 	}
-	return r.side(scope, tuple)
+	return r.side(scope, row)
 }
 
 // changes turns one row message into a tombstone for the old key, a change of the new key, or both.
-func (r *relation) changes(before, after *pglogrepl.TupleData, was, is side, existed bool) (out [2]change.Change) {
+func (r *relation) changes(before, after tuple, was, is side, existed bool) (out [2]change.Change) {
 	var oldKey, newKey change.Key
 	if after != nil {
 		newKey = r.keyOf(after, before)
@@ -104,36 +105,54 @@ func (r *relation) changes(before, after *pglogrepl.TupleData, was, is side, exi
 	case rekeyed || was == outside:
 		c.Op, c.Replaces = change.Insert, true
 	}
-	c.Row = make([]change.Value, len(r.stored))
-	for i, place := range r.stored {
-		c.Row[i] = value(after, before, place)
-	}
+	c.Row = r.values(after, before)
 	out[1] = c
 	return out
 }
 
-func (r *relation) keyOf(tuple, older *pglogrepl.TupleData) change.Key {
-	if len(r.key) == 1 {
-		return change.Key(value(tuple, older, r.key[0]).Text)
+// keyOf shares no memory with the row, since a dirty key outlives its batch.
+func (r *relation) keyOf(row, older tuple) change.Key {
+	var few [4][]byte
+	parts := few[:0]
+	for _, place := range r.key {
+		parts = append(parts, row.at(place, older).data)
 	}
-	parts := make([]string, len(r.key))
-	for i, place := range r.key {
-		parts[i] = value(tuple, older, place).Text
-	}
-	return change.KeyOf(parts...)
+	return change.RawKey(parts)
 }
 
-// value takes an unchanged large value from the old tuple, where that has it.
-func value(tuple, older *pglogrepl.TupleData, place int) change.Value {
-	column := tuple.Columns[place]
-	if column.DataType == pglogrepl.TupleDataTypeToast && older != nil && older.Columns[place].DataType == pglogrepl.TupleDataTypeText {
-		column = older.Columns[place]
+// Values up to this size share one allocation. A larger one may be carried into later images, and would keep the rest alive.
+const smallValue = 256
+
+func (r *relation) values(row, older tuple) []change.Value {
+	size := 0
+	for _, place := range r.stored {
+		if n := len(row.at(place, older).data); n <= smallValue {
+			size += n
+		}
 	}
-	switch column.DataType {
-	case pglogrepl.TupleDataTypeText:
-		return change.Value{Kind: change.Text, Text: string(column.Data)}
-	case pglogrepl.TupleDataTypeNull:
-		return change.Value{Kind: change.Null}
+	var shared strings.Builder
+	shared.Grow(size)
+	values := make([]change.Value, len(r.stored))
+	for i, place := range r.stored {
+		switch c := row.at(place, older); {
+		case c.kind == pglogrepl.TupleDataTypeNull:
+			values[i].Kind = change.Null
+		case c.kind == pglogrepl.TupleDataTypeToast:
+			values[i].Kind = change.Unchanged
+		case len(c.data) > smallValue:
+			values[i] = change.Value{Kind: change.Text, Text: string(c.data)}
+		default:
+			shared.Write(c.data)
+			values[i] = change.Value{Kind: change.Text, Text: shared.String()[shared.Len()-len(c.data):]}
+		}
 	}
-	return change.Value{Kind: change.Unchanged}
+	return values
+}
+
+// at takes an unchanged large value from the old tuple, where that has it.
+func (t tuple) at(place int, older tuple) column {
+	if t[place].kind == pglogrepl.TupleDataTypeToast && older != nil && older[place].kind == pglogrepl.TupleDataTypeText {
+		return older[place]
+	}
+	return t[place]
 }

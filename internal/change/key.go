@@ -74,7 +74,12 @@ func Query(ctx context.Context, q pg.Querier, sql string, args []any) (pgx.Rows,
 
 // RawKey makes a key of scanned values.
 func RawKey(values [][]byte) Key {
+	size := max(0, len(values)-1)
+	for _, value := range values {
+		size += len(value)
+	}
 	var key strings.Builder
+	key.Grow(size)
 	for i, value := range values {
 		if i > 0 {
 			key.WriteByte(0)
