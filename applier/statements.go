@@ -1,6 +1,7 @@
 package applier
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -85,6 +86,12 @@ func (w writer) insertNew(ctx context.Context, t *schema.Table, changes []*chang
 
 // update returns the changes that found no row which they may change.
 func (w writer) update(ctx context.Context, t *schema.Table, changes []*change.Change) (missed []*change.Change, err error) {
+	// Neighbouring keys share pages. But the stream's order is the likeliest to pass a second unique index.
+	if len(t.Indexes) == 1 {
+		slices.SortFunc(changes, func(a, b *change.Change) int {
+			return cmp.Or(cmp.Compare(len(a.Key), len(b.Key)), cmp.Compare(a.Key, b.Key)) // numbers in their order
+		})
+	}
 	// One statement for each set of columns that was sent.
 	groups := map[string][]*change.Change{}
 	for _, c := range changes {
