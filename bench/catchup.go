@@ -23,14 +23,12 @@ const (
 	catchUpHot    = "catch-up, 5,000 hot keys"
 )
 
-// measureCatchUp has each contender work off the same backlog, written under its own guard.
+// measureCatchUp has each contender work off the same backlog.
 func measureCatchUp(ctx context.Context, l *lab, out *section) error {
 	out.Method = fmt.Sprintf("A backlog of %s single-row UPDATE transactions on a bucket of %s rows, with no writer running.",
 		humanize.Comma(int64(l.Backlog)), humanize.Comma(l.Rows))
 	return l.withSite(ctx, l.Rows, func(ctx context.Context, s *site) error {
-		// As in a move, so that the stream has the guard's message in every transaction.
-		migrating := statement(s.source().db, `UPDATE bucketshift.guard SET state = 'MIGRATING' WHERE bucket = '1'`)
-		if err := inOrder(ctx, s.pipe, migrating, s.settle); err != nil {
+		if err := inOrder(ctx, s.pipe, s.settle); err != nil {
 			return err
 		}
 		// The first write to a page after a checkpoint costs more, so one round goes unreported.
@@ -69,7 +67,7 @@ func (s *site) writeBacklog(ctx context.Context, who contender, ids []int64) err
 	for _, id := range ids {
 		s.ledger.record(id)
 	}
-	if _, err := s.source().db.Exec(ctx, `CALL backlog($1, $2)`, string(who), ids); err != nil {
+	if _, err := s.source().db.Exec(ctx, `CALL backlog($1, $2)`, ids, who == ours); err != nil {
 		return err
 	}
 	return pg.Flush(ctx, s.source().db)

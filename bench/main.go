@@ -98,12 +98,13 @@ func parse(args []string) (o options, err error) {
 	flags.StringVar(&o.servers[1], "target", "", "the same, for the second server (`URL`)")
 	rows := flags.Int64("rows", 0, "the size of the middle bucket")
 	rounds := flags.Int("rounds", 0, "repeats of each measurement")
+	backlog := flags.Int("backlog", 0, "transactions to catch up on")
 	cutovers := flags.Int("cutovers", 0, "cutovers by bucketshift at each size")
 	triggerCutovers := flags.Int("trigger-cutovers", 0, "cutovers by the trigger design at each size, up to -cutovers")
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
-	if flags.NArg() > 0 || min(*rows, int64(*rounds), int64(*cutovers), int64(*triggerCutovers)) < 0 {
+	if flags.NArg() > 0 || min(*rows, int64(*rounds), int64(*backlog), int64(*cutovers), int64(*triggerCutovers)) < 0 {
 		return o, errors.New("it takes only flags, and no count may be negative; -h lists them")
 	}
 	if o.plan = quick; *isFull {
@@ -111,6 +112,7 @@ func parse(args []string) (o options, err error) {
 	}
 	p := &o.plan
 	p.Rows, p.Rounds, p.Cutovers = cmp.Or(*rows, p.Rows), cmp.Or(*rounds, p.Rounds), cmp.Or(*cutovers, p.Cutovers)
+	p.Backlog = cmp.Or(*backlog, p.Backlog)
 	p.TriggerCutovers = min(cmp.Or(*triggerCutovers, p.TriggerCutovers), p.Cutovers)
 	for name := range strings.SplitSeq(*only, ",") {
 		i := slices.Index(names, strings.TrimSpace(name))

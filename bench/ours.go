@@ -62,6 +62,7 @@ func (s *site) command(args ...string) func(context.Context) error {
 type shipped struct {
 	*site
 	client *client.Client
+	flags  []string // of move
 	held   *task
 	peak   int64 // of the last move
 }
@@ -90,7 +91,7 @@ func (s *site) moveArgs(more ...string) []string {
 }
 
 func (o *shipped) move(ctx context.Context) (err error) {
-	if o.peak, err = o.run(ctx, o.moveArgs()...); err == nil {
+	if o.peak, err = o.run(ctx, o.moveArgs(o.flags...)...); err == nil {
 		o.owner = 1 - o.owner
 	}
 	return err

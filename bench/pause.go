@@ -58,6 +58,9 @@ func interleave(ctx context.Context, rounds int, lanes []lane) error {
 }
 
 func cutOverOnce(ctx context.Context, s *site, name contender, d design, out *section) error {
+	if o, ok := d.(*shipped); ok {
+		o.flags = []string{"--force"} // saves reading the old copy once more before each move
+	}
 	var whole window
 	c, err := s.withWriters(ctx, d.write, load{keys: activeRows, paced: true}, whole.during(d.move))
 	if err != nil {

@@ -40,16 +40,18 @@ BEGIN
 END $$;
 
 -- Writes a backlog of single-row transactions, far faster than clients could.
-CREATE PROCEDURE backlog(design text, ids bigint[]) LANGUAGE plpgsql AS $$
+-- With announce, each has the message that bucketshift.enter emits during a move.
+CREATE PROCEDURE backlog(ids bigint[], announce boolean) LANGUAGE plpgsql AS $$
 DECLARE
   wanted bigint;
 BEGIN
+  PERFORM set_config('synchronous_commit', 'off', false);
   FOREACH wanted IN ARRAY ids LOOP
-    PERFORM set_config('synchronous_commit', 'off', true);
-    IF design = 'bucketshift' THEN PERFORM bucketshift.enter('1');
-    ELSIF design = 'triggers' THEN PERFORM triggers.enter(1);
+    IF announce THEN
+      PERFORM pg_logical_emit_message(true, 'bucketshift.enter', '1');
     END IF;
     UPDATE items SET row_version = row_version + 1, balance = balance + id, updated_at = now() WHERE tenant_id = 1 AND id = wanted;
     COMMIT;
   END LOOP;
+  RESET synchronous_commit;
 END $$;
