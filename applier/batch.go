@@ -19,17 +19,17 @@ type batchRun struct {
 	batch     *change.Batch
 	table     *schema.Table // the one being written
 	unguarded *change.Unguarded
+	parking   bool
 	// blind is set while the target may hold rows that were not the bucket's at this point of the stream.
 	blind, blindFollowers bool
 }
 
 func (r *batchRun) apply(ctx context.Context, byTable map[*schema.Table][]*change.Change, clashing map[*schema.Table]bool) error {
 	from, to := r.batch.From, r.batch.To
-	var parking bool
 	var ahead pg.LSN
 	err := r.tx.QueryRow(ctx, `
 		UPDATE bucketshift.checkpoint SET lsn = $4, ordinal = $5 WHERE move_id = $1 AND lsn = $2 AND ordinal = $3
-		RETURNING parking, ahead`, r.Move, from.LSN, from.Ordinal, to.LSN, to.Ordinal).Scan(&parking, &ahead)
+		RETURNING parking, ahead`, r.Move, from.LSN, from.Ordinal, to.LSN, to.Ordinal).Scan(&r.parking, &ahead)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return ErrReplay
 	}
@@ -42,7 +42,7 @@ func (r *batchRun) apply(ctx context.Context, byTable map[*schema.Table][]*chang
 		if len(changes) == 0 {
 			continue
 		}
-		if r.table = t; parking || clashing[t] {
+		if r.table = t; r.parking || clashing[t] {
 			err = r.oweChanges(ctx, t, changes)
 		} else {
 			err = r.applyTable(ctx, t, changes)
@@ -51,12 +51,8 @@ func (r *batchRun) apply(ctx context.Context, byTable map[*schema.Table][]*chang
 			return err
 		}
 	}
-	if r.table = nil; r.unguarded != nil {
-		_, err = r.tx.Exec(ctx, `
-			UPDATE bucketshift.checkpoint SET unguarded = unguarded + 1, unguarded_table = $2, unguarded_at = $3 WHERE move_id = $1`,
-			r.Move, r.unguarded.Table, r.unguarded.At)
-	}
-	return err
+	r.table = nil
+	return r.record(ctx, r.unguarded)
 }
 
 func (r *batchRun) applyTable(ctx context.Context, t *schema.Table, changes []*change.Change) error {
@@ -139,19 +135,21 @@ func (r *batchRun) accuse(c *change.Change) {
 }
 
 func (r *batchRun) oweChanges(ctx context.Context, t *schema.Table, changes []*change.Change) error {
-	var plain, deep []change.Key
+	debts := map[debt][]change.Key{}
 	for _, c := range changes {
 		// Only a plain update of a row that shows its bucket is known not to have left and come back.
-		if len(t.Followers) == 0 || t.Follows == nil && c.Op == change.Update {
-			plain = append(plain, c.Key)
-		} else {
-			deep, r.blindFollowers = append(deep, c.Key), true
+		d := debt{deep: len(t.Followers) > 0 && (t.Follows != nil || c.Op != change.Update)}
+		if r.parking && c.Suspect && c.Op == change.Delete && t.Follows == nil {
+			d.suspect = &r.batch.Committed
+		}
+		debts[d], r.blindFollowers = append(debts[d], c.Key), r.blindFollowers || d.deep
+	}
+	for d, keys := range debts {
+		if err := r.owe(ctx, t, keys, d); err != nil {
+			return err
 		}
 	}
-	if err := r.owe(ctx, t, plain, false); err != nil {
-		return err
-	}
-	return r.owe(ctx, t, deep, true)
+	return nil
 }
 
 func keysOf(changes []*change.Change) []change.Key {

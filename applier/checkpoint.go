@@ -70,6 +70,17 @@ func (w writer) markAhead(ctx context.Context) error {
 	return err
 }
 
+// record notes a write that skipped the guard, unless that is nil.
+func (w writer) record(ctx context.Context, write *change.Unguarded) error {
+	if write == nil {
+		return nil
+	}
+	_, err := w.tx.Exec(ctx, `
+		UPDATE bucketshift.checkpoint SET unguarded = unguarded + 1, unguarded_table = $2, unguarded_at = $3 WHERE move_id = $1`,
+		w.Move, write.Table, write.At)
+	return err
+}
+
 // Forget deletes what a move that has ended kept on its target.
 func Forget(ctx context.Context, target pg.Querier, move int64) error {
 	_, err := target.Exec(ctx, `

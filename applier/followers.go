@@ -104,7 +104,7 @@ func (w writer) oweFollowers(ctx context.Context, t *schema.Table, inserted, rem
 		sql := fmt.Sprintf("SELECT %s FROM %s c, %s WHERE %s",
 			schema.Select("c", child.Key), child.From(), schema.Unnest("k", parentColumns), fk.On("c", "k"))
 		err := change.ScanKeys(ctx, w.Source, sql, change.KeyArgs(links, len(parentColumns)), func(page []change.Key) error {
-			return w.owe(ctx, child, page, true)
+			return w.owe(ctx, child, page, debt{deep: true})
 		})
 		if err != nil {
 			return err

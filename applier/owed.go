@@ -3,6 +3,7 @@ package applier
 import (
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
@@ -19,7 +20,13 @@ func rawKeys(keys []change.Key) [][]byte {
 	return raw
 }
 
-func (w writer) owe(ctx context.Context, t *schema.Table, keys []change.Key, deep bool) error {
+// debt is what is known of owed keys.
+type debt struct {
+	deep    bool       // the rows that follow them are owed too
+	suspect *time.Time // they come of tombstones that skipped the guard
+}
+
+func (w writer) owe(ctx context.Context, t *schema.Table, keys []change.Key, d debt) error {
 	if len(keys) == 0 {
 		return nil
 	}
@@ -27,10 +34,12 @@ func (w writer) owe(ctx context.Context, t *schema.Table, keys []change.Key, dee
 		w.owing[t] = true
 	}
 	_, err := w.tx.Exec(ctx, `
-		INSERT INTO bucketshift.owed AS o (move_id, relation, id, key, deep)
-		SELECT DISTINCT $1::bigint, $2::text, substr(sha256(k), 1, 16), k, $4::boolean FROM unnest($3::bytea[]) k
-		ON CONFLICT (move_id, relation, id) DO UPDATE SET deep = o.deep OR excluded.deep, tries = 0
-		WHERE o.tries > 0 OR excluded.deep AND NOT o.deep`, w.Move, t.Name.SQL(), rawKeys(keys), deep)
+		INSERT INTO bucketshift.owed AS o (move_id, relation, id, key, deep, suspect)
+		SELECT DISTINCT $1::bigint, $2::text, substr(sha256(k), 1, 16), k, $4::boolean, $5::timestamptz FROM unnest($3::bytea[]) k
+		ON CONFLICT (move_id, relation, id) DO UPDATE SET deep = o.deep OR excluded.deep, tries = 0,
+		  suspect = CASE WHEN excluded.suspect IS NOT NULL THEN o.suspect END
+		WHERE o.tries > 0 OR excluded.deep AND NOT o.deep OR o.suspect IS NOT NULL AND excluded.suspect IS NULL`,
+		w.Move, t.Name.SQL(), rawKeys(keys), d.deep, d.suspect)
 	return err
 }
 
@@ -40,7 +49,7 @@ func (a *Applier) Owe(ctx context.Context, t *schema.Table, keys []change.Key) e
 		if err := w.checkFree(ctx, t, keys); err != nil {
 			return err
 		}
-		return w.owe(ctx, t, keys, false)
+		return w.owe(ctx, t, keys, debt{})
 	})
 }
 
@@ -61,6 +70,8 @@ type Settlement struct {
 	Rows, Bytes int64
 	Left        int   // keys that clash with another row, and stay owed
 	Clash       error // names one of those
+	// Unguarded is a parked tombstone that skipped the guard, and has hit a copied row.
+	Unguarded *change.Unguarded
 }
 
 // Settle deletes the rows of owed keys and reads them again from the source, in one pass.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -39,11 +40,15 @@ func (p *page) settle(ctx context.Context, after []byte) ([]byte, error) {
 	var keys []change.Key
 	var id, key []byte
 	var isDeep bool
-	deep := map[change.Key]bool{}
-	rows, _ := p.tx.Query(ctx, `SELECT id, key, deep FROM bucketshift.owed WHERE move_id = $1 AND relation = $2 AND id > $3 ORDER BY id LIMIT $4`,
+	var suspectAt *time.Time
+	deep, suspects := map[change.Key]bool{}, map[change.Key]time.Time{}
+	rows, _ := p.tx.Query(ctx, `SELECT id, key, deep, suspect FROM bucketshift.owed WHERE move_id = $1 AND relation = $2 AND id > $3 ORDER BY id LIMIT $4`,
 		p.Move, t.Name.SQL(), after, change.KeysPerPage)
-	_, err := pgx.ForEachRow(rows, []any{&id, &key, &isDeep}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&id, &key, &isDeep, &suspectAt}, func() error {
 		keys, deep[change.Key(key)] = append(keys, change.Key(key)), isDeep
+		if suspectAt != nil {
+			suspects[change.Key(key)] = *suspectAt
+		}
 		return nil
 	})
 	if err != nil || len(keys) == 0 {
@@ -56,6 +61,9 @@ func (p *page) settle(ctx context.Context, after []byte) ([]byte, error) {
 		return nil, err
 	}
 	if err := p.copyRows(ctx, keys); err != nil {
+		return nil, err
+	}
+	if err := p.accuse(ctx, suspects, removed); err != nil {
 		return nil, err
 	}
 	if err := p.sweep(ctx, t, removed); err != nil {
@@ -76,6 +84,20 @@ func (p *page) settle(ctx context.Context, after []byte) ([]byte, error) {
 		return nil, err
 	}
 	return id, nil
+}
+
+// accuse looks for a suspect key that the copy found in the bucket, and that the source no longer has there.
+func (p *page) accuse(ctx context.Context, suspects map[change.Key]time.Time, removed []written) error {
+	for _, key := range append(keysWritten(p.inserted), p.clashing...) {
+		delete(suspects, key)
+	}
+	for _, row := range removed {
+		if at, ok := suspects[row.key]; ok {
+			p.Unguarded = &change.Unguarded{Table: p.table.String(), At: at}
+			return p.record(ctx, p.Unguarded)
+		}
+	}
+	return nil
 }
 
 func gained(inserted, removed []written) bool {

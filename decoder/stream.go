@@ -133,7 +133,8 @@ func (s *Stream) cut() *change.Batch {
 	if batch.Empty() {
 		wait = idleLinger
 	}
-	if batch.To == batch.From || !s.filter.due() && time.Since(s.lastCut) < wait {
+	// A transaction with suspects may yet enter the guard, so it is split only when it has to be.
+	if batch.To == batch.From || !s.filter.due() && (time.Since(s.lastCut) < wait || s.filter.tx.open && len(s.filter.tx.suspects) > 0) {
 		return nil
 	}
 	s.lastCut = time.Now()

@@ -55,6 +55,18 @@ func TestUnguardedWriteDuringTheCopyAndAllowUnguarded(t *testing.T) {
 	}
 }
 
+func TestUnguardedDeleteDuringTheCopyCountsOnceItHits(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	c.DB("s0").Exec(`DELETE FROM lines WHERE order_id = 4220`)
+	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Copied))
+	move.Await(hook.Copied)
+	c.DB("s0").Exec(`DELETE FROM orders WHERE id = 4220`)
+	move.Await(hook.Applied) // parked, since the copy has not ended
+	move.Release(hook.Copied)
+	move.Wait().Expect(refusal.Refused, "unguarded write to public.orders")
+}
+
 func TestOtherBucketsAndLateGuardsRaiseNoAlarm(t *testing.T) {
 	t.Parallel()
 	c := shop(t)

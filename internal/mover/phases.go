@@ -123,10 +123,17 @@ func (a *attempt) settleAll(ctx context.Context) (applier.Settlement, error) {
 		return applier.Settlement{}, err
 	}
 	began := time.Now()
-	return a.applier.Settle(ctx, func(bytes int64) error {
+	settled, err := a.applier.Settle(ctx, func(bytes int64) error {
 		defer func() { began = time.Now() }()
 		return a.gate.Pass(ctx, bytes, time.Since(began))
 	})
+	if settled.Unguarded != nil {
+		a.pump.mu.Lock()
+		a.pump.unguarded = settled.Unguarded
+		a.pump.mu.Unlock()
+		a.meter.update(func(p *catalog.Progress) { p.UnguardedWrites++ })
+	}
+	return settled, err
 }
 
 // round catches up once and compares the dirty keys. It returns how many keys are still in doubt.

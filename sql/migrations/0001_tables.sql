@@ -75,6 +75,7 @@ CREATE TABLE bucketshift.owed (
   id       bytea NOT NULL,            -- a hash of the key, which may be too long to index
   key      bytea NOT NULL,
   deep     boolean NOT NULL,          -- the rows that follow it are owed too
+  suspect  timestamptz,               -- set while all that is known of the key is tombstones that skipped the guard
   tries    integer NOT NULL DEFAULT 0,
   PRIMARY KEY (move_id, relation, id)
 );
