@@ -41,6 +41,7 @@ type Cluster struct {
 	Kind    sql.BucketKind
 	// CatalogShard is the shard that holds the catalog, or "".
 	CatalogShard string
+	Spares       pg.Spares
 
 	mu     sync.Mutex
 	pools  map[string]*pgxpool.Pool
@@ -164,6 +165,7 @@ func (c *Cluster) identify(ctx context.Context, server config.Server, poolName s
 
 // Close closes every connection.
 func (c *Cluster) Close() {
+	c.Spares.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	pg.ClosePools(slices.Collect(maps.Values(c.pools))...)

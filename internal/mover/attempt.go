@@ -37,6 +37,7 @@ type attempt struct {
 	scope          schema.Scope
 	slot           decoder.Slot
 	source, target side
+	pools          []*pg.Lent
 	guard          fence.Guard // the source's, once the claim is raised there
 
 	fail  context.CancelCauseFunc // ends the attempt
@@ -147,10 +148,10 @@ func (a *attempt) open(ctx context.Context, s *side, name, peer string, writes b
 		return err
 	}
 	s.Server = shard.Server
-	if s.byKey, err = pg.Pool(s.Server, pg.Use{Name: a.claim.Name(), Writes: writes, ByKey: true}, 8); err != nil {
+	if s.byKey, err = a.pool(s.Server, pg.Use{Name: a.claim.Name(), Writes: writes, ByKey: true}, 8); err != nil {
 		return err
 	}
-	if s.bulk, err = pg.Pool(s.Server, pg.Use{Name: a.claim.Name(), Writes: writes}, 2*config.MaxCopyWorkers+4); err != nil {
+	if s.bulk, err = a.pool(s.Server, pg.Use{Name: a.claim.Name(), Writes: writes}, 2*config.MaxCopyWorkers+4); err != nil {
 		return err
 	}
 	// The watch starts first, since it is what ends a wait on a server that hangs.
@@ -162,11 +163,23 @@ func (a *attempt) openTarget(ctx context.Context) error {
 	return a.open(ctx, &a.target, a.began.Target, a.began.Source, true)
 }
 
-func (a *attempt) close() {
+func (a *attempt) pool(server config.Server, use pg.Use, size int32) (*pgxpool.Pool, error) {
+	lent, err := a.Spares.Take(server, use, size)
+	if err != nil {
+		return nil, err
+	}
+	a.pools = append(a.pools, lent)
+	return lent.Pool, nil
+}
+
+// close leaves the connections to the next move only if all went well, so none that has shown a fault is used again.
+func (a *attempt) close(sound bool) {
 	var pools []*pgxpool.Pool
-	for _, pool := range []*pgxpool.Pool{a.source.bulk, a.source.byKey, a.target.bulk, a.target.byKey} {
-		if pool != nil {
-			pools = append(pools, pool)
+	for _, lent := range a.pools {
+		if sound {
+			a.Spares.Keep(lent)
+		} else {
+			pools = append(pools, lent.Pool)
 		}
 	}
 	pg.ClosePools(pools...)

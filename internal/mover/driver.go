@@ -192,6 +192,7 @@ func (d *driver) attemptUntilEnd(ctx context.Context) error {
 		}
 		began := time.Now()
 		err = a.run(ctx)
+		sound := err == nil
 		if a.streamed && time.Since(began) > 2*time.Second {
 			pauses.Reset()
 		}
@@ -202,7 +203,7 @@ func (d *driver) attemptUntilEnd(ctx context.Context) error {
 		if !again && err != nil && ctx.Err() == nil && !errors.Is(err, catalog.ErrLeaseLost) && !errors.Is(err, errLeaving) {
 			again, err = a.stop(ctx, err)
 		}
-		a.close()
+		a.close(sound)
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)

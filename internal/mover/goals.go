@@ -15,6 +15,9 @@ import (
 // DefaultPatience is how long a ready move tries to cut over before it is held again.
 const DefaultPatience = time.Minute
 
+// A move that starts within this time of being queued is not checked again.
+const checkLasts = 5 * time.Second
+
 // Request asks for a move. The functions of this file only set goals; Attend or Drive does the work.
 type Request struct {
 	Bucket  string // in its canonical spelling, as everywhere in this package
@@ -146,8 +149,9 @@ func (m *Mover) create(ctx context.Context, r Request, moves history) (catalog.M
 	move, err := m.Catalog.Create(ctx, catalog.Move{
 		Bucket: r.Bucket, Source: owner.Owner, Target: r.Target, Goal: r.Goal, Options: r.Options, Rollback: r.rollback, Admitted: !r.Detach,
 	}, max(owner.Move, theirs.Move))
-	if err == nil && !r.Detach {
+	if err == nil {
 		m.checked.Store(move.ID, true)
+		time.AfterFunc(checkLasts, func() { m.checked.Delete(move.ID) })
 	}
 	hook.At(hook.Recorded)
 	return move, err

@@ -1,7 +1,7 @@
 // Package mover drives moves. It is the only package that knows all the stages.
 //
 // The catalog holds a move's goal. A command sets the goal and then attends the move: it drives if it can take the
-// lease, and otherwise watches. A driver works in attempts, each with new connections and a new generation:
+// lease, and otherwise watches. A driver works in attempts, each with connections of its own and a new generation:
 //
 //	queued       guards MIGRATING and IMPORTING, publication, slot; the stream starts
 //	copying      chunks are copied while changed keys are parked

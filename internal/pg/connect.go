@@ -105,6 +105,14 @@ func Close(conn *pgx.Conn) {
 
 // Pool opens up to size connections as they are needed.
 func Pool(server config.Server, use Use, size int32) (*pgxpool.Pool, error) {
+	cfg, err := poolConfig(server, use, size)
+	if err != nil {
+		return nil, err
+	}
+	return pgxpool.NewWithConfig(context.Background(), cfg)
+}
+
+func poolConfig(server config.Server, use Use, size int32) (*pgxpool.Config, error) {
 	cfg, err := pgxpool.ParseConfig(string(server.URL))
 	if err != nil {
 		return nil, fmt.Errorf("%s: the connection URL has a pool setting that cannot be used", server.Name)
@@ -112,7 +120,7 @@ func Pool(server config.Server, use Use, size int32) (*pgxpool.Pool, error) {
 	cfg.ConnConfig = Config(server, use)
 	cfg.MaxConns, cfg.MinConns = size, 0
 	cfg.MaxConnIdleTime, cfg.HealthCheckPeriod, cfg.PingTimeout = time.Minute, 30*time.Second, connectTimeout
-	return pgxpool.NewWithConfig(context.Background(), cfg)
+	return cfg, nil
 }
 
 // ClosePools closes pools, waiting at most a second: closing a half-open connection takes much longer.
