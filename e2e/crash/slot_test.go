@@ -126,5 +126,5 @@ func TestStatusWarnsOfAMoveThatNobodyDrives(t *testing.T) {
 	if got := r.Status().Move(bucket).RetainedWALBytes; got < 3<<20 {
 		t.Errorf("status shows %d bytes retained", got)
 	}
-	r.Run("status", "--idle").Expect(refusal.Refused, "nobody drives the move of bucket 42", "of WAL on s0", "bucketshift cancel 42")
+	r.Run("status", "--idle").Expect(refusal.Refused, "nobody drives the move of bucket 42", "of WAL on s0", "--to s1 --hold", "bucketshift cancel 42")
 }

@@ -182,6 +182,8 @@ func (c *Cluster) undriven(ctx context.Context, m *catalog.Move) string {
 		return fmt.Sprintf("nobody drives the move of bucket %s, which is cut over but not finished%s; run: %s", bucket, cost, resume)
 	case m.Goal == catalog.Cancel:
 		return fmt.Sprintf("nobody drives the cancel of bucket %s%s; run: bucketshift cancel %[1]s", bucket, cost)
+	case m.Goal == catalog.Hold:
+		resume += " --hold" // or pasting it would cut over
 	}
 	return fmt.Sprintf("nobody drives the move of bucket %s%s; run: %s, or: bucketshift cancel %[1]s", bucket, cost, resume)
 }
