@@ -127,14 +127,14 @@ func TestLatency(t *testing.T) {
 	p := Probe{Server: "s0"}
 	const risen = "s0, whose latency has risen from 200ms to 900ms"
 	for i, sample := range []struct {
-		ms   time.Duration
+		ms   int
 		want string
 	}{
 		{200, ""}, {200, ""}, {200, ""}, // far away is not slow
 		{4000, ""}, {200, ""}, {200, ""}, {200, ""}, // nor is one stall
 		{900, ""}, {900, risen}, {200, risen}, {200, ""},
 	} {
-		if got := p.judge(sample.ms * time.Millisecond); got != sample.want {
+		if got := p.judge(time.Duration(sample.ms) * time.Millisecond); got != sample.want {
 			t.Errorf("sample %d: %q, want %q", i, got, sample.want)
 		}
 	}
