@@ -2,6 +2,8 @@ package schema
 
 import (
 	"fmt"
+	"regexp"
+	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 )
@@ -40,7 +42,25 @@ func Among(columns []*Column) string {
 	return fmt.Sprintf("(%s) IN (SELECT %s FROM %s)", Select("t", columns), Select("k", columns), Unnest("k", columns))
 }
 
-// Hash is a 64-bit hash of the text of a row under the alias t.
+// A cast of these types to text is what they print. One of char(n), for example, would drop its padding.
+var castsExactly = regexp.MustCompile(`^(smallint|integer|bigint|numeric|text|character varying|uuid|date|timestamp with(out)? time zone|jsonb)$`)
+
+// Hash is a 64-bit hash of the text of a row under the alias t. Columns are hashed one by one where
+// that is exact, since printing a whole row quotes it byte by byte and takes over twice as long.
+// Its values are a stored format: the digests of old copies are sums of them.
 func Hash(columns []*Column) string {
-	return fmt.Sprintf(`hashtextextended(ROW(%s)::text COLLATE "C", 0)`, Select("t", columns))
+	parts := []string{"0"}
+	var others []*Column
+	for i, c := range columns {
+		if castsExactly.MatchString(c.Base) {
+			parts = append(parts, fmt.Sprintf(`coalesce(hashtextextended(t.%s::text COLLATE "C", %d), 0)`, pg.Ident(c.Name), i+1))
+		} else {
+			others = append(others, c)
+		}
+	}
+	if len(others) > 0 {
+		parts[0] = fmt.Sprintf(`hashtextextended(ROW(%s)::text COLLATE "C", 0)`, Select("t", others))
+	}
+	// Mixed once more, or a sum of hashes could miss two rows that have swapped a value.
+	return fmt.Sprintf(`hashtextextended('' COLLATE "C", %s)`, strings.Join(parts, " # "))
 }
