@@ -8,7 +8,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 )
 
-// Each write adds 1 to a row's version and the row's id to its balance. So these sums
+// sums stand for a bucket's rows. Each write adds 1 to a row's version and the row's id to its balance. So they
 // follow from the acknowledged writes alone, and show a write that is lost, repeated or on another row.
 type sums struct{ Rows, Versions, Balances, Weighted, Payloads int64 }
 

@@ -34,7 +34,7 @@ type plan struct {
 
 var (
 	quick = plan{
-		SmallRows: 10_000, Rows: 1_000_000, LargeRows: 1_000_000, TransactionBytes: 128 << 20,
+		SmallRows: 10_000, Rows: 500_000, LargeRows: 1_000_000, TransactionBytes: 128 << 20,
 		Backlog: 50_000, Cutovers: 10, TriggerCutovers: 5, Rounds: 2, Window: time.Second,
 	}
 	full = plan{
@@ -91,7 +91,7 @@ func parse(args []string) (o options, err error) {
 	}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
 	isFull := flags.Bool("full", false, "the full sizes and counts")
-	only := flags.String("only", strings.Join(names, ","), "the `sections` to run, in this order; the others keep their results")
+	only := flags.String("only", strings.Join(names, ","), "the `sections` to run, in this order; the others keep their results, and none only draws them again")
 	flags.StringVar(&o.binary, "binary", "bin/bucketshift", "the `program` to measure")
 	flags.StringVar(&o.out, "out", "bin/bench", "the `directory` for tables, JSON and plots")
 	flags.StringVar(&o.servers[0], "source", "", "a superuser's `URL` of a server to make scratch databases on; by default one is started")
@@ -114,8 +114,8 @@ func parse(args []string) (o options, err error) {
 	p.Rows, p.Rounds, p.Cutovers = cmp.Or(*rows, p.Rows), cmp.Or(*rounds, p.Rounds), cmp.Or(*cutovers, p.Cutovers)
 	p.Backlog = cmp.Or(*backlog, p.Backlog)
 	p.TriggerCutovers = min(cmp.Or(*triggerCutovers, p.TriggerCutovers), p.Cutovers)
-	for name := range strings.SplitSeq(*only, ",") {
-		i := slices.Index(names, strings.TrimSpace(name))
+	for name := range strings.FieldsSeq(strings.ReplaceAll(*only, ",", " ")) {
+		i := slices.Index(names, name)
 		if i < 0 {
 			return o, fmt.Errorf("there is no section %q; use %s", name, strings.Join(names, ", "))
 		}
@@ -129,6 +129,9 @@ func run(ctx context.Context, o options, log io.Writer) (*results, error) {
 	r, err := loadResults(o.out)
 	if err != nil {
 		return nil, err
+	}
+	if len(o.experiments) == 0 {
+		return r, r.save(o.out)
 	}
 	l, err := openLab(ctx, o.plan, o.binary, o.servers)
 	if err != nil {
