@@ -43,7 +43,7 @@ func TestDrivingLeaksNoGoroutineOrConnection(t *testing.T) {
 		t.Fatalf("the interrupted hold returned %v", err)
 	}
 	cut := false
-	move, err := attend(t.Context(), "s1", catalog.Hold, mover.Attendance{Observe: func(move catalog.Move) {
+	move, err := attend(t.Context(), "s1", catalog.Hold, mover.Attendance{Observe: func(catalog.Move) {
 		if !cut && r.DB("s0").Value("SELECT active FROM pg_replication_slots") == "t" {
 			cut = true
 			r.ExecAll("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'bucketshift %'")

@@ -159,7 +159,7 @@ func (d *driver) watchClock(move catalog.Move) error {
 	if deadline := move.Options.Deadline; deadline != nil {
 		late = move.Now.After(*deadline)
 	}
-	late = late && d.ownerKnown && !(move.Paused && move.Options.Deadline == nil)
+	late = late && d.ownerKnown && (!move.Paused || move.Options.Deadline != nil)
 	d.mu.Unlock()
 	if !late {
 		return nil
