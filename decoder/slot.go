@@ -111,9 +111,9 @@ func (s SlotState) Reaches(lsn pg.LSN) bool { return s.Usable && s.Confirmed <= 
 
 // Published returns a text that changes whenever the publication does.
 func (s Slot) Published(ctx context.Context, q pg.Querier) (string, error) {
-	var print string
+	var fingerprint string
 	err := q.QueryRow(ctx, `
 		SELECT concat(min(p.xmin::text), ':', count(r.oid), ':', sum(r.oid::bigint))
-		  FROM pg_publication p LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid WHERE p.pubname = $1`, string(s)).Scan(&print)
-	return print, err
+		  FROM pg_publication p LEFT JOIN pg_publication_rel r ON r.prpubid = p.oid WHERE p.pubname = $1`, string(s)).Scan(&fingerprint)
+	return fingerprint, err
 }

@@ -163,8 +163,9 @@ func (s *randomSchema) keyKeepingWrite() string {
 
 func (s *randomSchema) anyWrite() string {
 	t, n := pick(s.Rand, s.tables), s.number()
-	owner, column, value := fmt.Sprint(1+s.IntN(2)), "tenant_id", ""
-	if value = owner; t.parent != nil {
+	owner, column := fmt.Sprint(1+s.IntN(2)), "tenant_id"
+	value := owner
+	if t.parent != nil {
 		owner, column = fmt.Sprint(s.number()), "up"
 		value = valueOf(t.parent.key, owner)
 	}

@@ -3,6 +3,7 @@ package schema
 import (
 	"context"
 	_ "embed"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -141,9 +142,9 @@ func (l *Layout) watch(rules config.Tables) {
 
 // Fingerprint changes when a table that matters is created, dropped, altered, truncated or rewritten.
 func (l *Layout) Fingerprint(ctx context.Context, q pg.Querier) (string, error) {
-	var print string
-	err := q.QueryRow(ctx, definitionsQuery, l.watched, l.ignored, l.bucketColumns).Scan(&print)
-	return print, err
+	var fingerprint string
+	err := q.QueryRow(ctx, definitionsQuery, l.watched, l.ignored, l.bucketColumns).Scan(&fingerprint)
+	return fingerprint, err
 }
 
 // Table finds a table by its quoted name, or returns nil.
@@ -157,8 +158,13 @@ func (l *Layout) Table(quoted string) *Table {
 // Empty reports whether the database has no table at all.
 func (l *Layout) Empty() bool { return len(l.tables) == 0 }
 
-func (l *Layout) refuse(format string, args ...any) *refusal.Refusal {
+// problem is one of a layout's problems, which waits for its remedy.
+type problem struct{ noted *refusal.Refusal }
+
+func (p problem) Then(format string, args ...any) { p.noted.Remedy = fmt.Sprintf(format, args...) }
+
+func (l *Layout) refuse(format string, args ...any) problem {
 	r := refusal.New(refusal.Refused, format, args...)
 	l.Problems = append(l.Problems, r)
-	return r
+	return problem{r}
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
-	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
 // Pair prepares the layout of a move's source for its target. It adds a problem for each difference that
@@ -57,7 +56,7 @@ func (l *Layout) pairSequences(t, theirs *Table) {
 }
 
 func (l *Layout) compareColumns(t, theirs *Table, sourceName, targetName string) {
-	differ := func(c *Column, format string, args ...any) *refusal.Refusal {
+	differ := func(c *Column, format string, args ...any) problem {
 		return l.refuse("column %s of %s "+format, append([]any{Shown(c.Name), t}, args...)...)
 	}
 	for _, c := range t.Columns {

@@ -51,7 +51,7 @@ func (s Scope) Where(t *Table, alias string) string {
 // Filter is Where for rows that were found by key. The planner cannot look inside it, and so
 // cannot choose to scan the whole bucket instead. It is never NULL.
 func (s Scope) Filter(t *Table, alias string) string {
-	condition := ""
+	var condition string
 	if t.Follows == nil {
 		condition = s.Where(t, alias)
 	} else {
