@@ -37,7 +37,7 @@ func TestHalfOpenConnections(t *testing.T) {
 			link := r.link(server)
 			steps := []hook.Step{hook.ChunkLoaded, hook.Fenced, hook.Committed}
 			move := r.Start(moveTo("s1"), pgtest.HoldAt(steps...))
-			complaints := func() int { return strings.Count(move.Stderr(), `"level":"warn"`) }
+			complaints := func() int { return strings.Count(move.Stderr(), " WRN ") }
 			for _, step := range steps {
 				move.Await(step)
 				before := complaints()
