@@ -14,7 +14,7 @@ import (
 )
 
 // As large as the decoder's batches.
-const maxBatchBytes = 16 << 20
+const maxBatchBytes = 4 << 20
 
 // changeLog feeds bucketshift's applier from the trigger design's table.
 type changeLog struct {

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	maxBatchBytes   = 16 << 20
+	maxBatchBytes   = 4 << 20
 	maxBatchChanges = 500_000                // before merging
 	linger          = 100 * time.Millisecond // a batch gathers changes this long, unless it fills or meets a watermark
 	idleLinger      = 250 * time.Millisecond // and one that only moves the position, this long

@@ -81,6 +81,32 @@ func (d *dirtySet) mark(t *schema.Table, key change.Key, removed bool) {
 	}
 }
 
+// due lists the keys whose changes have been applied, and counts the touches so far.
+func (d *dirtySet) due(t *schema.Table, applied change.Position) (keys []change.Key, touches uint64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	keys = make([]change.Key, 0, len(d.keys[t]))
+	for key, e := range d.keys[t] {
+		if e.at.Compare(applied) <= 0 {
+			keys = append(keys, key)
+		}
+	}
+	return keys, d.touches
+}
+
+// untouchedSince copies the entries of one page. A copy of the whole set would double its memory.
+func (d *dirtySet) untouchedSince(t *schema.Table, keys []change.Key, touches uint64) map[change.Key]entry {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	entries := make(map[change.Key]entry, len(keys))
+	for _, key := range keys {
+		if e, ok := d.keys[t][key]; ok && e.touch <= touches {
+			entries[key] = e
+		}
+	}
+	return entries
+}
+
 // Mark makes a batch's keys dirty. A source snapshot must see the batch by now, and the applier not yet have it.
 func (v *Verifier) Mark(batch *change.Batch) {
 	v.dirty.mu.Lock()

@@ -116,11 +116,12 @@ func (v *Verifier) suspect(ctx context.Context, t *schema.Table, keys []change.K
 // stream up to applied. drained says that it has caught up since the last call and owes nothing, so a difference is a strike.
 func (v *Verifier) Recheck(ctx context.Context, applied change.Position, drained bool) (doubtful int, err error) {
 	for _, t := range v.Layout.Moving {
-		v.dirty.mu.Lock()
-		before := maps.Clone(v.dirty.keys[t])
-		v.dirty.mu.Unlock()
-		maps.DeleteFunc(before, func(_ change.Key, e entry) bool { return e.at.Compare(applied) > 0 })
-		for page := range slices.Chunk(slices.Collect(maps.Keys(before)), change.KeysPerPage) {
+		due, touches := v.dirty.due(t, applied)
+		for page := range slices.Chunk(due, change.KeysPerPage) {
+			before := v.dirty.untouchedSince(t, page, touches)
+			if page = slices.Collect(maps.Keys(before)); len(page) == 0 {
+				continue
+			}
 			found, err := v.comparePage(ctx, t, page, before)
 			if err != nil {
 				return 0, fmt.Errorf("comparing %s: %w", t, err)
