@@ -70,7 +70,7 @@ func (r *results) tables() string {
 			title := m.Name + " (" + m.Unit + ")"
 			for _, l := range m.Lines {
 				p99 := ""
-				if len(l.Samples) >= 100 {
+				if len(l.Samples) >= 90 {
 					p99 = number(quantile(l.Samples, 0.99))
 				}
 				fmt.Fprintf(&b, "| %s | %s | %d | %s | %s | %s | %s |\n", title, strings.ReplaceAll(string(l.Contender), "|", `\|`), len(l.Samples),
