@@ -17,8 +17,8 @@ func moveCommand(app *app) *cobra.Command {
 	cmd := app.bucketCommand(cobra.Command{
 		Use:   "move BUCKET --to SHARD",
 		Short: "Check, copy, catch up, verify and cut over",
-		Long: `Move a bucket to another shard while the application keeps writing. Its writers wait once, for
-a few milliseconds. Run again, the command resumes; if the bucket is there already, it exits 0.`,
+		Long: `Move a bucket to another shard while the application keeps writing. Its writers wait only at the
+start and the cutover, for max_pause at most. Run again, the command resumes; if the bucket is there already, it exits 0.`,
 		Example: "  bucketshift move 42 --to s1\n  bucketshift move 42 --to s1 --hold --max-copy-rate 20MB",
 	}, func(ctx context.Context, m *mover.Mover, bucket string) error {
 		options, err := flags.options()
