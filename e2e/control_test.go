@@ -50,9 +50,10 @@ func TestNoCatchUpIsCaughtByVerify(t *testing.T) {
 func TestNoFenceIsCaughtByTheLedgerAndByCleanup(t *testing.T) {
 	t.Parallel()
 	c := twoShards(t)
-	writers := c.StartWriters("42")
 	move := c.StartMove("42", "s1", pgtest.Break(hook.NoFence), pgtest.HoldAt(hook.Proven))
 	move.Await(hook.Proven)
+	// Only now: without the fence, a write during the proof would rightly have the cutover refused.
+	writers := c.StartWriters("42")
 	writers.AwaitCommit() // nothing is applied between the proof and the commit
 	move.Release(hook.Proven)
 	move.Wait()
