@@ -34,22 +34,19 @@ func Rates(ctx context.Context, server config.Server, cluster string, layout *sc
 	}
 	defer pg.Close(conn)
 	name := string(LookSlot(cluster))
-	var version int
-	err = conn.QueryRow(ctx, `SELECT current_setting('server_version_num')::int FROM pg_advisory_lock(hashtextextended($1, 0))`, name).Scan(&version)
-	if err != nil {
+	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock(hashtextextended($1, 0))`, name); err != nil {
 		return nil, fmt.Errorf("waiting for another look at the stream: %w", err)
 	}
 	drop := "DROP PUBLICATION IF EXISTS " + name
-	publish := "CREATE PUBLICATION " + name + " FOR TABLE " + pg.List(tables, ", ", func(_ int, t *schema.Table) string { return t.From() })
-	if version >= 180000 {
-		publish += " WITH (publish_generated_columns = stored)" // as in Publish
-	}
 	defer func() {
 		if err != nil {
 			execApart(ctx, server, drop)
 		}
 	}()
-	if _, err := conn.Exec(ctx, drop+";"+publish); err != nil {
+	if _, err := conn.Exec(ctx, drop); err != nil {
+		return nil, err
+	}
+	if err := LookSlot(cluster).publish(ctx, conn, pg.List(tables, ", ", func(_ int, t *schema.Table) string { return t.From() })); err != nil {
 		return nil, err
 	}
 	var began, ended time.Time

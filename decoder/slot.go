@@ -25,16 +25,20 @@ func SlotOf(cluster string, move int64) Slot { return Slot(fmt.Sprint(SlotPrefix
 
 // Publish creates the publication. It must come before the slot, which reads the catalog as it was at each change.
 func (s Slot) Publish(ctx context.Context, q pg.Querier, scope schema.Scope, tables []*schema.Table) error {
-	var version int
-	if err := q.QueryRow(ctx, `SELECT current_setting('server_version_num')::int`).Scan(&version); err != nil {
-		return err
-	}
-	statement := "CREATE PUBLICATION " + string(s) + " FOR TABLE " + pg.List(tables, ", ", func(_ int, t *schema.Table) string {
+	return s.publish(ctx, q, pg.List(tables, ", ", func(_ int, t *schema.Table) string {
 		if t.Filterable() {
 			return t.From() + " WHERE (" + scope.Equals(pg.Ident(t.Bucket.Name)) + ")"
 		}
 		return t.From()
-	})
+	}))
+}
+
+func (s Slot) publish(ctx context.Context, q pg.Querier, tables string) error {
+	var version int
+	if err := q.QueryRow(ctx, `SELECT current_setting('server_version_num')::int`).Scan(&version); err != nil {
+		return err
+	}
+	statement := "CREATE PUBLICATION " + string(s) + " FOR TABLE " + tables
 	if version >= 180000 {
 		// Otherwise every UPDATE fails on a table with FULL identity and a generated column.
 		statement += " WITH (publish_generated_columns = stored)"

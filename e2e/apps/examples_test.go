@@ -37,7 +37,7 @@ func TestRecipesFollowAMove(t *testing.T) {
 			c.ExecAll(`CREATE ROLE app LOGIN`)
 			c.DB("s1").Exec(`GRANT SELECT, INSERT ON orders TO app`)
 			c.Must("init", "--copy-schema")
-			app := startRecipe(t, name, command, pgbouncer(t, c, "app", "s0", "s1"))
+			app := startRecipe(t, name, command, c.PgBouncer("app", 20, "s0", "s1"))
 			app.awaitWrites()
 
 			steps := []hook.Step{hook.SlotCreated, hook.Copied, hook.BeforeFence}

@@ -51,11 +51,11 @@ func TestLifeCycleWithoutSuperuserBehindPgBouncer(t *testing.T) {
 	c.Must("enforce", "on")
 	check(c).about("the role").none(t)
 
-	c.SetURL("s1", pgbouncer(t, c, "mover", "s1")["s1"])
+	c.SetURL("s1", c.PgBouncer("mover", 20, "s1")["s1"])
 	check(c, toS1...).one(t, "error", "s1", "connection pooler")
 	c.SetURL("s1", as(s1, "mover"))
 
-	urls := pgbouncer(t, c, "app", "s0", "s1")
+	urls := c.PgBouncer("app", 20, "s0", "s1")
 	for name := range urls {
 		urls[name] += "&default_query_exec_mode=exec" // PgBouncer before 1.21 carries no prepared statements
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/enforce"
+	"github.com/bucketshift/bucketshift/internal/localpg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
@@ -67,11 +68,7 @@ func clientTools(ctx context.Context, m *member) (string, error) {
 	if err := m.conn.QueryRow(ctx, `SELECT current_setting('server_version_num')::int / 10000`).Scan(&major); err != nil {
 		return "", err
 	}
-	dirs := append([]string{os.Getenv("PGBIN")}, filepath.SplitList(os.Getenv("PATH"))...)
-	for _, pattern := range []string{"/usr/lib/postgresql/*/bin", "/usr/pgsql-*/bin"} {
-		found, _ := filepath.Glob(pattern) // the patterns are constant
-		dirs = append(dirs, found...)
-	}
+	dirs := slices.Concat([]string{os.Getenv("PGBIN")}, filepath.SplitList(os.Getenv("PATH")), localpg.UsualDirs())
 	for _, dir := range slices.DeleteFunc(dirs, func(dir string) bool { return dir == "" }) {
 		out, _ := exec.CommandContext(ctx, filepath.Join(dir, "pg_dump"), "--version").Output() // most directories have none
 		if found := toolVersion.FindSubmatch(out); found != nil {

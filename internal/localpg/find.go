@@ -29,6 +29,15 @@ var usualPlaces = []string{
 	"/usr/local/pgsql/bin",
 }
 
+// UsualDirs lists those of the usual places that exist.
+func UsualDirs() (dirs []string) {
+	for _, pattern := range usualPlaces {
+		found, _ := filepath.Glob(pattern) // the patterns are constant
+		dirs = append(dirs, found...)
+	}
+	return dirs
+}
+
 var versionPattern = regexp.MustCompile(`\(PostgreSQL\) (\d+)`)
 
 // Installation is one version's server programs.
@@ -56,12 +65,9 @@ func Find(ctx context.Context, bin string) (Installation, error) {
 		}
 	}
 	var all []Installation
-	for _, pattern := range usualPlaces {
-		dirs, _ := filepath.Glob(pattern)
-		for _, dir := range dirs {
-			if found, ok := inspect(ctx, dir); ok {
-				all = append(all, found)
-			}
+	for _, dir := range UsualDirs() {
+		if found, ok := inspect(ctx, dir); ok {
+			all = append(all, found)
 		}
 	}
 	if len(all) == 0 {

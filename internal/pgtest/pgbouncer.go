@@ -1,6 +1,4 @@
-//go:build apps
-
-package apps
+package pgtest
 
 import (
 	"fmt"
@@ -8,16 +6,15 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"testing"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/localpg"
-	"github.com/bucketshift/bucketshift/internal/pgtest"
 )
 
-// pgbouncer starts a pooler in transaction mode, and returns each shard's URL through it for a role.
-func pgbouncer(t *testing.T, c *pgtest.Cluster, role string, shards ...string) map[string]string {
+// PgBouncer starts a pooler in transaction mode, and returns each database's URL through it for a role.
+func (c *Cluster) PgBouncer(role string, poolSize int, names ...string) map[string]string {
+	t := c.t
 	t.Helper()
 	probe, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	must(t, err)
@@ -27,13 +24,13 @@ func pgbouncer(t *testing.T, c *pgtest.Cluster, role string, shards ...string) m
 	must(t, probe.Close())
 
 	ini, urls := "[databases]\n", map[string]string{}
-	for _, name := range shards {
+	for _, name := range names {
 		ini += fmt.Sprintf("%s = host=127.0.0.1 port=%d dbname=app user=%s\n", name, c.DB(name).Server.Port, role)
 		urls[name] = fmt.Sprintf("postgres://%s@%s/%s?sslmode=disable", role, addr, name)
 	}
 	// The reset after every transaction shows that nothing relies on a session.
 	ini += "[pgbouncer]\nlisten_addr = 127.0.0.1\nunix_socket_dir =\nauth_type = any\npool_mode = transaction\nserver_reset_query_always = 1\n" +
-		"log_connections = 0\nlog_disconnections = 0\nlisten_port = " + port + "\n"
+		fmt.Sprintf("log_connections = 0\nlog_disconnections = 0\nlisten_port = %s\ndefault_pool_size = %d\n", port, poolSize)
 	if os.Geteuid() == 0 {
 		ini += "user = nobody\n"
 	}
@@ -43,8 +40,8 @@ func pgbouncer(t *testing.T, c *pgtest.Cluster, role string, shards ...string) m
 	pooler.Stderr, pooler.SysProcAttr = t.Output(), localpg.ChildAttributes()
 	must(t, pooler.Start())
 	t.Cleanup(func() { _ = pooler.Wait() }) // the end of the test's context kills it
-	pgtest.Eventually(t, "pgbouncer to listen", func() bool {
-		conn, err := pgx.Connect(t.Context(), urls[shards[0]])
+	Eventually(t, "pgbouncer to listen", func() bool {
+		conn, err := pgx.Connect(t.Context(), urls[names[0]])
 		return err == nil && conn.Close(t.Context()) == nil
 	})
 	return urls
