@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 )
@@ -54,13 +55,7 @@ func (t *triggered) write(ctx context.Context, tenant int64, work func(pgx.Tx) e
 		if tenant == neighbour(1-at) {
 			at = 1 - at
 		}
-		// The same round trips as bucketshift's client makes.
-		err := pgx.BeginFunc(ctx, t.app[at], func(tx pgx.Tx) error {
-			if _, err := tx.Exec(ctx, `SELECT triggers.enter($1)`, tenant); err != nil {
-				return err
-			}
-			return work(tx)
-		})
+		err := t.app[at].AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return guarded(ctx, conn, tenant, work) })
 		if pg.Code(err) != refusedByGuard {
 			return err
 		}
@@ -70,6 +65,15 @@ func (t *triggered) write(ctx context.Context, tenant int64, work func(pgx.Tx) e
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// guarded makes the same round trips as bucketshift's client: the guard travels with BEGIN.
+func guarded(ctx context.Context, conn *pgxpool.Conn, tenant int64, work func(pgx.Tx) error) error {
+	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: fmt.Sprintf("BEGIN; SELECT triggers.enter(%d)", tenant)}, work)
+	if pg.Code(err) == refusedByGuard {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // if that fails, the pool closes the connection
+	}
+	return err
 }
 
 func (t *triggered) move(ctx context.Context) error {

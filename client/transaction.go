@@ -9,14 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-const (
-	enterWrite = "SELECT bucketshift.enter($1::text, nullif($2::bigint, 0))"
-	enterRead  = "SELECT bucketshift.enter_read($1::text)"
-	takeOver   = "SELECT bucketshift.take_over($1::text, $2::text)"
-
-	// Enough for the longest honest chain: IMPORTING, MOVED, IMPORTING with the token, STALE_EPOCH.
-	freeRedirects = 4
-)
+// Enough for the longest honest chain: IMPORTING, MOVED, IMPORTING with the token, STALE_EPOCH.
+const freeRedirects = 4
 
 // Write runs fn in a transaction on the bucket's owner, and commits if fn returns nil.
 //
@@ -141,14 +135,11 @@ func (c *call) attempt(ctx context.Context) (*setback, error) {
 			return c.refused(err)
 		}
 	}
-	tx, err := conn.BeginTx(ctx, c.options)
+	tx, err := c.begin(ctx, conn.Conn())
 	if err != nil {
 		return c.refused(err)
 	}
 	defer func() { _ = tx.Rollback(ctx) }() // if that fails, pgx closes the connection
-	if err := c.enter(ctx, tx); err != nil {
-		return c.refused(err)
-	}
 	// A refusal from here on is not followed: it comes from a trigger, and is about some other bucket.
 	err = c.fn(borrowed{tx})
 	switch {
@@ -187,31 +178,6 @@ func (c *call) refused(err error) (*setback, error) {
 		return again, nil
 	}
 	return nil, bucketError(c.bucket, err)
-}
-
-// takeOver has a transaction of its own, so that it stands even if fn fails. It is safe to repeat.
-func (c *call) takeOver(ctx context.Context, conn *pgx.Conn) error {
-	options := pgx.TxOptions{IsoLevel: pgx.ReadCommitted, AccessMode: pgx.ReadWrite}
-	err := pgx.BeginTxFunc(ctx, conn, options, func(tx pgx.Tx) error {
-		return tx.QueryRow(ctx, takeOver, unprepared, c.bucket, c.token).Scan(&c.route.Epoch)
-	})
-	if err == nil {
-		c.token, c.present = "", false
-	}
-	return err
-}
-
-func (c *call) enter(ctx context.Context, tx pgx.Tx) (err error) {
-	if c.writes {
-		err = tx.QueryRow(ctx, enterWrite, unprepared, c.bucket, c.route.Epoch).Scan(&c.route.Epoch)
-	} else {
-		_, err = tx.Exec(ctx, enterRead, unprepared, c.bucket)
-	}
-	if err == nil && c.route != c.cached {
-		c.cached = c.route
-		c.client.routes.put(c.bucket, c.route)
-	}
-	return err
 }
 
 func (c *call) commit(ctx context.Context, tx pgx.Tx) (*setback, error) {
