@@ -70,6 +70,20 @@ func TestCheckWarningsEndWithTheirRemedies(t *testing.T) {
 	check(c, toS1...).at("warning").none(t)
 }
 
+func TestCheckPrefersAParentThatEveryRowHas(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	c.ExecAll(`CREATE TABLE refunds (id bigint PRIMARY KEY, line_id bigint REFERENCES lines, order_id bigint NOT NULL REFERENCES orders)`)
+	_, rule, _ := strings.Cut(check(c, toS1...).one(t, "error", "s0", "refunds has no bucket column, and refers to public.orders").Remedy, "\n")
+	c.Configure(shopRules + rule)
+	check(c, toS1...).about("can be NULL").none(t)
+
+	c.Configure(shopRules + "[tables.refunds]\nfollows = \"lines\"")
+	if remedy := check(c, toS1...).one(t, "warning", "s0", "refunds follows public.lines by a key that can be NULL").Remedy; !strings.Contains(remedy, "follow public.orders instead") {
+		t.Errorf("the remedy is %q", remedy)
+	}
+}
+
 func TestCheckServerSettings(t *testing.T) {
 	t.Parallel()
 	c := shop(t)

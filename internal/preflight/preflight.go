@@ -236,6 +236,7 @@ func (c *checker) asSource(ctx context.Context, s *side, hasSlot bool) {
 	c.run(s.Name, c.sourceSettings(ctx, s, hasSlot))
 	c.run(s.Name, c.transactions(ctx, s))
 	c.run(s.Name, c.bucketIndexes(ctx, s))
+	c.optionalParents(s)
 	c.run(s.Name, c.staying(ctx, s))
 	c.enforcement(s, true)
 }

@@ -54,6 +54,22 @@ func (c *checker) bucketIndexes(ctx context.Context, s *side) error {
 	return err
 }
 
+// optionalParents finds followers that would leave rows behind, which no comparison of the bucket can notice.
+func (c *checker) optionalParents(s *side) {
+	for _, t := range s.layout.Moving {
+		if t.Follows == nil || t.Follows.NeverNull() {
+			continue
+		}
+		remedy := "if every row belongs to a tenant, make that key NOT NULL"
+		if i := slices.IndexFunc(t.References, func(fk *schema.ForeignKey) bool {
+			return fk.Parent != t && fk.Parent.Role == schema.Moving && fk.NeverNull()
+		}); i >= 0 {
+			remedy = fmt.Sprintf("under %s, follow %s instead: every row refers to it", t.Section(), t.References[i].Parent)
+		}
+		c.add(Warning, s.Name, found("%s follows %s by a key that can be NULL, and such rows stay behind", t, t.Follows.Parent).Then("%s", remedy))
+	}
+}
+
 func (c *checker) enforcement(s *side, asSource bool) {
 	switch on, uncovered := s.enforced, s.uncovered; {
 	case !on && asSource:

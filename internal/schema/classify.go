@@ -148,9 +148,7 @@ func (l *Layout) follow(t *Table, written string) {
 		return
 	}
 	// With several, any that is never NULL will do. Verify refuses a row whose others lead out of the bucket.
-	i := slices.IndexFunc(keys, func(fk *ForeignKey) bool {
-		return !slices.ContainsFunc(t.Named(fk.Columns), func(c *Column) bool { return !c.NotNull })
-	})
+	i := slices.IndexFunc(keys, (*ForeignKey).NeverNull)
 	if i < 0 && len(keys) > 1 {
 		l.refuse("%s has %d foreign keys to %s that can all be NULL, so none tells the bucket of every row", t, len(keys), parent).
 			Then("make one of them NOT NULL, or give the table a bucket column")
@@ -193,13 +191,13 @@ func (l *Layout) checkBucketColumn(t *Table) {
 
 // checkUnrelated refuses a table whose rows would be left behind, pointing at rows that have gone.
 func (l *Layout) checkUnrelated(t *Table) {
-	for _, fk := range t.References {
-		if fk.Parent.Role == Moving {
-			l.refuse("%s has no bucket column, and refers to %s, which moves", t, fk.Parent).
-				Then("classify it in the configuration:\n%s\nfollows = %q   # or: shared = true, or: ignore = true", t.Section(), configName(fk.Parent))
-			return
-		}
+	keys := slices.DeleteFunc(slices.Clone(t.References), func(fk *ForeignKey) bool { return fk.Parent.Role != Moving })
+	if len(keys) == 0 {
+		return
 	}
+	parent := keys[max(0, slices.IndexFunc(keys, (*ForeignKey).NeverNull))].Parent
+	l.refuse("%s has no bucket column, and refers to %s, which moves", t, parent).
+		Then("classify it in the configuration:\n%s\nfollows = %q   # or: shared = true, or: ignore = true", t.Section(), configName(parent))
 }
 
 func configName(t *Table) string {

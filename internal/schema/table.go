@@ -86,6 +86,11 @@ type ForeignKey struct {
 	Child, Parent *Table   `json:"-"`
 }
 
+// NeverNull reports whether every row of the child has a parent by this key.
+func (fk *ForeignKey) NeverNull() bool {
+	return !slices.ContainsFunc(fk.Child.Named(fk.Columns), func(c *Column) bool { return !c.NotNull })
+}
+
 // Table is a table, or a partitioned table with all its partitions.
 type Table struct {
 	OID         uint32        `json:"oid"`
