@@ -14,18 +14,32 @@ type patientConn struct {
 	buffer  []byte
 	unread  []byte
 	starved bool
+	flow    int // bytes read since the last rest
 }
 
 const (
 	socketBuffer = 1 << 20
 	enoughToRead = 64 << 10
-	fillTime     = 2 * time.Millisecond
+	denseFlow    = 8 << 10
 )
+
+// rest is how long to let the socket fill.
+func (c *patientConn) rest() time.Duration {
+	switch _, tcp := c.Conn.(*net.TCPConn); {
+	case !tcp:
+		return 500 * time.Microsecond // a Unix socket holds only a few hundred messages
+	case c.flow >= denseFlow:
+		return 20 * time.Millisecond // long enough for the window to close, after which sends are merged
+	default:
+		return 2 * time.Millisecond
+	}
+}
 
 func (c *patientConn) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 {
 		if c.starved && c.patient.Load() {
-			time.Sleep(fillTime)
+			time.Sleep(c.rest())
+			c.flow = 0
 		}
 		if c.buffer == nil {
 			c.buffer = make([]byte, socketBuffer)
@@ -34,7 +48,7 @@ func (c *patientConn) Read(p []byte) (int, error) {
 		if n == 0 {
 			return 0, err
 		}
-		c.unread, c.starved = c.buffer[:n], n < enoughToRead
+		c.unread, c.starved, c.flow = c.buffer[:n], n < enoughToRead, c.flow+n
 	}
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
