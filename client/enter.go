@@ -3,9 +3,11 @@ package client
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 const (
@@ -29,9 +31,7 @@ func (c *call) begin(ctx context.Context, conn *pgx.Conn) (pgx.Tx, error) {
 		_, err = tx.Exec(ctx, enterRead, unprepared, c.bucket)
 	}
 	if err != nil {
-		if conn.PgConn().TxStatus() != 'I' {
-			_, _ = conn.Exec(ctx, "ROLLBACK") // if that fails, the pool closes the connection
-		}
+		rollBack(ctx, conn)
 		return nil, err
 	}
 	if c.route != c.cached {
@@ -63,12 +63,22 @@ func needsBinding(r rune) bool { return r < ' ' || r > '~' || r == '\'' || r == 
 
 // takeOver has a transaction of its own, so that it stands even if fn fails. It is safe to repeat.
 func (c *call) takeOver(ctx context.Context, conn *pgx.Conn) error {
-	options := pgx.TxOptions{IsoLevel: pgx.ReadCommitted, AccessMode: pgx.ReadWrite}
-	err := pgx.BeginTxFunc(ctx, conn, options, func(tx pgx.Tx) error {
-		return tx.QueryRow(ctx, takeOver, unprepared, c.bucket, c.token).Scan(&c.route.Epoch)
-	})
-	if err == nil {
-		c.token, c.present = "", false
+	var batch pgconn.Batch // one round trip
+	batch.ExecParams("BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE", nil, nil, nil, nil)
+	batch.ExecParams(takeOver, [][]byte{[]byte(c.bucket), []byte(c.token)}, nil, nil, nil)
+	batch.ExecParams("COMMIT", nil, nil, nil, nil)
+	results, err := conn.PgConn().ExecBatch(ctx, &batch).ReadAll()
+	if err != nil {
+		rollBack(ctx, conn)
+		return err
 	}
+	c.token, c.present = "", false
+	c.route.Epoch, err = strconv.ParseInt(string(results[1].Rows[0][0]), 10, 64)
 	return err
+}
+
+func rollBack(ctx context.Context, conn *pgx.Conn) {
+	if conn.PgConn().TxStatus() != 'I' {
+		_, _ = conn.Exec(ctx, "ROLLBACK") // if that fails, the pool closes the connection
+	}
 }

@@ -86,6 +86,13 @@ func TakeOver(ctx context.Context, target pg.Querier, bucket, token string) erro
 	return err
 }
 
+// RehearseTakeOver has the server compile and plan take_over. No guard has the empty token, so it changes nothing.
+func RehearseTakeOver(ctx context.Context, target pg.Querier, bucket string) error {
+	_, err := target.Exec(ctx, "DO "+pg.Literal(
+		"BEGIN PERFORM bucketshift.take_over("+pg.Literal(bucket)+", ''); EXCEPTION WHEN SQLSTATE 'BS004' THEN END"))
+	return err
+}
+
 // Watermark commits a message behind everything that has committed so far, and returns its position.
 // The reader whose slot it names hands over its batch on meeting it.
 func Watermark(ctx context.Context, source pg.Querier, slot string) (pg.LSN, error) {

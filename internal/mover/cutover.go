@@ -20,6 +20,8 @@ import (
 // errUnproven ends a pause in which the copies could not be shown equal.
 var errUnproven = errors.New("the copies were not shown to be equal")
 
+const maxYield = 20 * time.Millisecond
+
 // tryCutover makes one try. It returns nil after a try that writers only felt as a wait. forGoal ends when the goal changes.
 func (a *attempt) tryCutover(ctx, forGoal context.Context, move catalog.Move) error {
 	a.mu.Lock()
@@ -30,7 +32,12 @@ func (a *attempt) tryCutover(ctx, forGoal context.Context, move catalog.Move) er
 	a.pump.stream.Hurry(true)
 	defer a.pump.stream.Hurry(false)
 
-	took, err := a.rehearse(forGoal)
+	crew, err := a.gatherCrew(forGoal)
+	if err != nil {
+		return err
+	}
+	defer crew.release()
+	took, err := a.rehearse(forGoal, crew)
 	if err != nil {
 		return err
 	}
@@ -42,7 +49,7 @@ func (a *attempt) tryCutover(ctx, forGoal context.Context, move catalog.Move) er
 		return pg.Sleep(forGoal, pollInterval)
 	}
 	hook.At(hook.BeforeFence)
-	differences, err := a.pauseWriters(ctx, move)
+	differences, err := a.pauseWriters(ctx, move, crew)
 	switch {
 	case err == nil || !a.ownerIsKnown() || ctx.Err() != nil:
 		return err
@@ -80,40 +87,8 @@ func (a *attempt) refuseIfBlocked(ctx context.Context, move catalog.Move, report
 	return true, errors.Join(a.lease.Beat(a.progress()), a.refuse(move, r))
 }
 
-// rehearse does all that a pause does, without the fence, until it gets no quicker.
-// That leaves little to drain, and every connection open and every statement prepared.
-func (a *attempt) rehearse(ctx context.Context) (took time.Duration, err error) {
-	for round := range maxRounds {
-		began, last := time.Now(), took
-		group, ctx := errgroup.WithContext(ctx)
-		group.Go(func() error { return a.carryOver(ctx, a.guard.Frozen) })
-		group.Go(func() error { _, err := a.round(ctx); return err })
-		if err := group.Wait(); err != nil {
-			return 0, err
-		}
-		if took = time.Since(began); round > 0 && (took > last*2/3 || took < 10*time.Millisecond) {
-			break
-		}
-	}
-	return took, nil
-}
-
-// carryOver sees to all that the stream does not bring.
-func (a *attempt) carryOver(ctx context.Context, frozen bool) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return a.checkSourceDefinitions(ctx) })
-	group.Go(func() error { return a.checkTargetDefinitions(ctx) })
-	group.Go(func() error {
-		if err := a.applier.AdvanceSequences(ctx); err != nil {
-			return err
-		}
-		return a.claim.CarryFrozen(ctx, a.target.byKey, frozen)
-	})
-	return group.Wait()
-}
-
 // pauseWriters is the pause. Until the COMMIT, every way out rolls back and lets the writers go on.
-func (a *attempt) pauseWriters(ctx context.Context, move catalog.Move) (differences verify.Report, err error) {
+func (a *attempt) pauseWriters(ctx context.Context, move catalog.Move, c *crew) (differences verify.Report, err error) {
 	a.deciding.Lock()
 	defer a.deciding.Unlock()
 	// Read anew, since whoever was told that a pause or cancel is recorded must not see a cutover begin.
@@ -121,24 +96,19 @@ func (a *attempt) pauseWriters(ctx context.Context, move catalog.Move) (differen
 		return differences, err
 	}
 	_, unguardedBefore, _ := a.pump.state()
-	conn, err := a.source.bulk.Acquire(ctx)
-	if err != nil {
-		return differences, err
-	}
-	defer conn.Release()
 
 	began := time.Now()
 	bounded, cancel := context.WithDeadline(ctx, began.Add(a.Config.MaxPause))
 	defer cancel()
 	pause := &fence.Pause{}
 	if !hook.Broken(hook.NoFence) {
-		if pause, err = a.fence(ctx, conn); err != nil {
+		if pause, err = a.fence(ctx, c.fence); err != nil {
 			return differences, err
 		}
 		defer pause.Rollback()
 	}
 	hook.At(hook.Fenced)
-	if err := a.drainFenced(bounded, pause.Frozen); err != nil {
+	if err := a.drainFenced(bounded, c, pause.Frozen); err != nil {
 		return differences, err
 	}
 	hook.At(hook.Drained)
@@ -151,14 +121,14 @@ func (a *attempt) pauseWriters(ctx context.Context, move catalog.Move) (differen
 			return errUnproven
 		}
 		if hook.At(hook.Proven); hook.Broken(hook.NoFence) {
-			if pause, err = a.fence(ctx, conn); err != nil {
+			if pause, err = a.fence(ctx, c.fence); err != nil {
 				return err
 			}
 			defer pause.Rollback()
 		} else if bounded.Err() != nil {
 			return bounded.Err()
 		}
-		return a.commit(pause, began)
+		return a.commit(pause, c, began)
 	})
 	return differences, err
 }
@@ -167,9 +137,12 @@ func (a *attempt) fence(ctx context.Context, conn *pgxpool.Conn) (*fence.Pause, 
 	return a.claim.Fence(ctx, conn, a.began.Target, a.token, a.Config.MaxPause)
 }
 
-func (a *attempt) drainFenced(ctx context.Context, frozen bool) error {
+func (a *attempt) drainFenced(ctx context.Context, c *crew, frozen bool) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return a.carryOver(ctx, frozen) })
+	group.Go(func() error { return a.carryOver(ctx, c) })
+	if frozen != a.guard.Frozen {
+		group.Go(func() error { return a.claim.CarryFrozen(ctx, a.target.byKey, frozen) })
+	}
 	group.Go(func() error {
 		watermark, err := fence.Watermark(ctx, a.source.byKey, string(a.slot))
 		if err != nil {
@@ -209,7 +182,7 @@ func (a *attempt) prove(ctx context.Context, move catalog.Move) (verify.Report, 
 	return report, nil
 }
 
-func (a *attempt) commit(pause *fence.Pause, began time.Time) error {
+func (a *attempt) commit(pause *fence.Pause, c *crew, began time.Time) error {
 	a.setOwnerKnown(false)
 	if a.failures = 0; pause.Commit() != nil {
 		return fmt.Errorf("%w: the outcome of the cutover's commit is unknown", errAgain)
@@ -219,8 +192,11 @@ func (a *attempt) commit(pause *fence.Pause, began time.Time) error {
 	// Writers wait for this, so neither Ctrl-C nor a lost lease may stop it. If it fails, rollForward tries again.
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	if fence.TakeOver(ctx, a.target.byKey, a.claim.Bucket, a.token) == nil {
-		a.pauseMS = new(float64(time.Since(began).Microseconds()) / 1000)
+	if fence.TakeOver(ctx, c.target, a.claim.Bucket, a.token) == nil {
+		took := time.Since(began)
+		a.pauseMS = new(float64(took.Microseconds()) / 1000)
+		// The writers that waited now arrive all at once. They go first: what is left to do includes reading the old copy.
+		time.Sleep(min(took, maxYield))
 	}
 	return nil
 }

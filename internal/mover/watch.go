@@ -75,7 +75,7 @@ func (a *attempt) watchStream(ctx context.Context) error {
 		}
 		if err == nil && n%watchesPerSurvey == 0 && a.deciding.TryLock() {
 			a.deciding.Unlock() // not during a pause, which makes these checks itself
-			err = errors.Join(a.checkSourceDefinitions(ctx), a.checkTargetDefinitions(ctx), a.applier.AdvanceSequences(ctx))
+			err = errors.Join(a.checkSourceDefinitions(ctx, a.source.bulk), a.checkTargetDefinitions(ctx, a.target.bulk), a.applier.AdvanceSequences(ctx))
 		}
 		// A check that raced the cutover finds the guards changed, and has nothing to say.
 		if err != nil && a.ownerIsKnown() {
@@ -136,13 +136,13 @@ func joinPrints(tables, publication string) string { return tables + " " + publi
 
 var errRedefined = fmt.Errorf("%w: a table or the publication was created, altered, truncated or rewritten", errAfresh)
 
-func (a *attempt) checkSourceDefinitions(ctx context.Context) error {
+func (a *attempt) checkSourceDefinitions(ctx context.Context, source pg.Querier) error {
 	d := a.definitions.Load()
-	tables, err := d.layout.Fingerprint(ctx, a.source.bulk)
+	tables, err := d.layout.Fingerprint(ctx, source)
 	if err != nil {
 		return err
 	}
-	published, err := a.slot.Published(ctx, a.source.bulk)
+	published, err := a.slot.Published(ctx, source)
 	if err == nil && joinPrints(tables, published) != d.source {
 		return errRedefined
 	}
@@ -150,9 +150,9 @@ func (a *attempt) checkSourceDefinitions(ctx context.Context) error {
 }
 
 // A change on the target leaves the stream good. The next attempt compares the definitions, and then the rows.
-func (a *attempt) checkTargetDefinitions(ctx context.Context) error {
+func (a *attempt) checkTargetDefinitions(ctx context.Context, target pg.Querier) error {
 	d := a.definitions.Load()
-	tables, err := d.theirs.Fingerprint(ctx, a.target.bulk)
+	tables, err := d.theirs.Fingerprint(ctx, target)
 	if err == nil && tables != d.theirs.Definitions {
 		return fmt.Errorf("%w: a table has changed on %s", errAgain, a.target.Name)
 	}
