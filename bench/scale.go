@@ -20,8 +20,9 @@ func ofRows(rows int64) contender { return contender(humanize.Comma(rows) + " ro
 
 // measureScale moves idle buckets of growing size with the binary.
 func measureScale(ctx context.Context, l *lab, out *section) error {
-	out.Method = "The binary moves an idle bucket to an empty target, once at each size."
-	for _, rows := range slices.Compact([]int64{l.SmallRows, l.LargeRows / 100, l.LargeRows / 10, l.LargeRows}) {
+	out.Method = "The binary moves an idle bucket to an empty target. The sizes take turns."
+	sizes := slices.Compact([]int64{l.SmallRows, l.LargeRows / 100, l.LargeRows / 10, l.LargeRows})
+	for _, rows := range slices.Repeat(sizes, (l.Rounds+1)/2) { // fewer rounds, since one takes minutes
 		if rows < l.SmallRows {
 			continue
 		}
