@@ -1,6 +1,7 @@
 package crash
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/bucketshift/bucketshift/internal/hook"
@@ -21,20 +22,22 @@ func TestChangeOfFrozenAfterTheRehearsalReachesTheTarget(t *testing.T) {
 	}
 }
 
-// Opening a connection takes longer than all the rest of a pause.
-func TestPauseChecksDefinitionsOnAConnectionThatIsAlreadyOpen(t *testing.T) {
+// On a connection that has not rehearsed it, this check takes longer than all the rest of a pause.
+func TestPauseChecksDefinitionsWhereItHasRehearsed(t *testing.T) {
 	t.Parallel()
 	r := quietRig(t, longPause)
+	checkedSince := func(moment string) []string {
+		return r.DB("s0").Query(`
+			SELECT pid FROM pg_stat_activity
+			 WHERE pid <> pg_backend_pid() AND datname = current_database() AND query LIKE '%pg_publication_rel%' AND query_start > $1`, moment)
+	}
 	move := r.startAt(hook.BeforeFence, moveTo("s1")...)
 	move.HoldAt(hook.Drained)
-	rehearsed := r.DB("s0").Value("SELECT clock_timestamp()")
+	rehearsed, now := checkedSince("-infinity"), r.DB("s0").Value("SELECT clock_timestamp()")
 	move.Release(hook.BeforeFence)
 	move.Await(hook.Drained)
-	warm := r.DB("s0").Value(`
-		SELECT EXISTS (SELECT FROM pg_stat_activity WHERE pid <> pg_backend_pid() AND datname = current_database()
-		                  AND query LIKE '%pg_publication_rel%' AND backend_start < $1 AND query_start > $1)`, rehearsed)
-	if warm != "t" {
-		t.Error("the publication was not checked in the pause, or was checked on a new connection")
+	if paused := checkedSince(now); !slices.ContainsFunc(paused, func(pid string) bool { return slices.Contains(rehearsed, pid) }) {
+		t.Errorf("the publication was checked by %v in the rehearsal, and by %v in the pause", rehearsed, paused)
 	}
 	move.Release(hook.Drained)
 	move.Wait().Expect(refusal.Done)
