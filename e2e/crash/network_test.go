@@ -36,6 +36,10 @@ func TestHalfOpenConnections(t *testing.T) {
 			r := newRig(t, shortPause, ownCatalog)
 			link := r.link(server)
 			steps := []hook.Step{hook.ChunkLoaded, hook.Fenced, hook.Committed}
+			if victim == "catalog" {
+				// A pause goes on without it, and would meet the next hold first. The next test has that case.
+				steps = []hook.Step{hook.ChunkLoaded, hook.Committed}
+			}
 			move := r.Start(moveTo("s1"), pgtest.HoldAt(steps...))
 			complaints := func() int { return strings.Count(move.Stderr(), " WRN ") }
 			for _, step := range steps {
@@ -51,6 +55,29 @@ func TestHalfOpenConnections(t *testing.T) {
 			r.settled("s1")
 		})
 	}
+}
+
+// Writers wait through the pause, so nothing in it may wait for the catalog.
+func TestSilentCatalogDoesNotStallThePause(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, longPause, ownCatalog)
+	link := r.link("catalog")
+	move := r.startAt(hook.Fenced, moveTo("s1")...)
+	link.swallow(replies)
+	r.await("the lease's connection to hang", func() bool {
+		return r.DB("catalog").Value(`
+			SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database()
+			   AND application_name LIKE 'bucketshift lease %' AND state_change > clock_timestamp() - interval '500 ms')`) == "t"
+	})
+	move.Release(hook.Fenced)
+	r.await("the driver to notice the silence", func() bool { return strings.Contains(move.Stderr(), "no longer driving") })
+	if move.Count(hook.TakenOver) == 0 {
+		t.Error("the cutover did not get through before the lease timed out")
+	}
+	r.writers.AwaitCommit()
+	link.mend()
+	move.Wait().Expect(refusal.Done)
+	r.settled("s1")
 }
 
 func TestLostReplyToTheCommit(t *testing.T) {

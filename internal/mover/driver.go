@@ -47,7 +47,10 @@ type driver struct {
 
 	// deciding is held through each pause, so that no cutover is given up while it may commit.
 	deciding sync.Mutex
+	// refreshing is held through each read of the move, or an older answer could replace a newer one.
+	refreshing sync.Mutex
 
+	// The pause needs mu, so it is never held while a server is asked.
 	mu         sync.Mutex
 	latest     catalog.Move
 	unchanged  context.Context // ends when the move is asked for something else
@@ -98,12 +101,14 @@ func (d *driver) move() (catalog.Move, context.Context) {
 }
 
 func (d *driver) refresh() (catalog.Move, error) {
-	d.mu.Lock() // through the read, or an older answer could replace a newer one
-	defer d.mu.Unlock()
+	d.refreshing.Lock()
+	defer d.refreshing.Unlock()
 	move, err := d.lease.Read()
 	if err != nil {
 		return move, err
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	old := d.latest
 	if move.Request != old.Request || move.Paused != old.Paused {
 		d.readySince = time.Time{}
