@@ -1,5 +1,5 @@
 // Bench measures bucketshift against the trigger design, a subscription, and the limits of the servers.
-// docs/benchmark.md has the method.
+// docs/internals/benchmark.md has the method.
 package main
 
 import (
