@@ -13,7 +13,7 @@ import (
 func assignCommand(app *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "assign BUCKET SHARD",
-		Short:   "Register a new, empty bucket",
+		Short:   "Register a new, empty bucket on a shard",
 		Example: "  bucketshift assign 43 s1",
 		Args:    arguments("BUCKET", "SHARD"),
 		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {

@@ -75,7 +75,7 @@ func (a *app) attend(ctx context.Context, c *control.Control, moves []catalog.Mo
 		return err
 	}
 	if i := slices.IndexFunc(moves, func(m catalog.Move) bool { return m.Live && !m.Stopped && m.Driver == nil && outcome(m) != nil }); i >= 0 {
-		a.log().Warn().Msgf("the move is held and nobody drives it, so its slot retains WAL on %s until you run it again or cancel it", moves[i].Source)
+		a.log().Warn().Msgf("the move is held and no process is running it, so its slot retains WAL on %s until you run it again or cancel it", moves[i].Source)
 	}
 	return verdict(moves, outcome)
 }
@@ -83,7 +83,7 @@ func (a *app) attend(ctx context.Context, c *control.Control, moves []catalog.Mo
 // verdict is the error of a command. Of several buckets', it has the highest exit status.
 func verdict(moves []catalog.Move, outcome func(catalog.Move) error) error {
 	var causes []*refusal.Refusal
-	what := "buckets are not where they were asked to be"
+	what := "buckets did not get where you asked"
 	for _, m := range moves {
 		if err := outcome(m); err != nil {
 			causes = append(causes, refusal.From(err))
@@ -103,13 +103,13 @@ func worstOf(causes []*refusal.Refusal, total int, what string) error {
 		return causes[0]
 	}
 	worst := slices.MaxFunc(causes, func(a, b *refusal.Refusal) int { return int(a.Status - b.Status) })
-	return refusal.New(worst.Status, "%s of %s %s; for one, %s", humanize.Comma(int64(len(causes))), humanize.Comma(int64(total)), what, worst.Problem).Then("%s", worst.Remedy)
+	return refusal.New(worst.Status, "%s of %s %s; for example, %s", humanize.Comma(int64(len(causes))), humanize.Comma(int64(total)), what, worst.Problem).Then("%s", worst.Remedy)
 }
 
 func interrupted(moves ...catalog.Move) error {
 	move := moves[max(0, slices.IndexFunc(moves, func(m catalog.Move) bool { return m.Live }))]
 	bucket := refusal.Arg(move.Bucket)
-	r := refusal.New(refusal.Interrupted, "interrupted; unless another process drives the move, its slot retains WAL on %s", move.Source)
+	r := refusal.New(refusal.Interrupted, "interrupted; unless another process is running the move, its slot retains WAL on %s", move.Source)
 	switch {
 	case len(moves) > 1:
 		return r.Then("to resume, run the same command again; bucketshift status shows what has moved")
@@ -125,7 +125,7 @@ func interrupted(moves ...catalog.Move) error {
 // sayGroup tells a user who has named one bucket that the verb acts on others too.
 func (a *app) sayGroup(move catalog.Move, verb string) {
 	if !move.Alone() {
-		a.log().Info().Msgf("bucket %s travels in group %d, of %s buckets; %s acts on the whole group",
+		a.log().Info().Msgf("bucket %s moves in group %d, of %s buckets; %s acts on the whole group",
 			refusal.Arg(move.Bucket), move.Group, humanize.Comma(int64(move.GroupSize)), verb)
 	}
 }

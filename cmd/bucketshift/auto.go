@@ -19,8 +19,8 @@ func autoCommand(app *app) *cobra.Command {
 	var last uint16
 	cmd := &cobra.Command{
 		Use:     "auto",
-		Short:   "Show what serve has decided by itself, and why",
-		Long:    "With an [auto] section, serve splits, merges and rebalances by itself. It stops at the first failure, until --resume.",
+		Short:   "Show what serve has decided under [auto], and why",
+		Long:    "After a failure, serve stops splitting, merging and rebalancing until --resume.",
 		Example: "  bucketshift auto\n  bucketshift auto --resume",
 		Args:    arguments(),
 		RunE: app.withControl(func(ctx context.Context, c *control.Control, _ []string) error {
@@ -47,12 +47,12 @@ func autoCommand(app *app) *cobra.Command {
 				case status.Stopped != nil:
 					fmt.Println("[auto] has stopped; correct the cause, then run: bucketshift auto --resume")
 				default:
-					fmt.Println("[auto] is on, wherever a serve runs")
+					fmt.Println("[auto] is on; it acts while bucketshift serve is running")
 				}
 			})
 		}),
 	}
-	cmd.Flags().BoolVar(&resume, "resume", false, "let it go on after a failure")
+	cmd.Flags().BoolVar(&resume, "resume", false, "continue after a failure")
 	cmd.Flags().Uint16Var(&last, "last", 20, "list the latest `N` decisions")
 	return cmd
 }

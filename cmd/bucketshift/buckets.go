@@ -18,7 +18,7 @@ const bucketsFrom = "buckets-from"
 
 // bucketsCommand is a verb that takes one bucket or more, as arguments or from a file. If it has the flag --all and that is set, it gets none.
 func (a *app) bucketsCommand(cmd cobra.Command, work func(ctx context.Context, c *control.Control, buckets []string) error) *cobra.Command {
-	file := cmd.Flags().String(bucketsFrom, "", "take the buckets from `FILE`, one on each line; - is stdin")
+	file := cmd.Flags().String(bucketsFrom, "", "read the buckets from `FILE`, one per line; - is stdin")
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		return a.completeBucket(cmd, nil, typed)
 	}

@@ -14,8 +14,8 @@ func cancelCommand(app *app) *cobra.Command {
 	return app.bucketCommand(cobra.Command{
 		Use:   "cancel BUCKET",
 		Short: "Abandon a move before its cutover",
-		Long: `Drop the move's slot and delete what it has copied. The source stays the owner, and loses nothing.
-After the cutover it answers PAST_CUTOVER, and only rollback goes back. The rest of the bucket's group goes on.`,
+		Long: `It drops the move's slots and deletes the copied rows; the source stays the owner. The rest of the bucket's group
+continues. After the cutover it fails with PAST_CUTOVER: use rollback.`,
 		Example: "  bucketshift cancel 42",
 	}, func(ctx context.Context, c *control.Control, bucket string) error {
 		move, err := c.Goals.AskCancel(ctx, bucket)

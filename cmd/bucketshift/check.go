@@ -18,11 +18,9 @@ func checkCommand(app *app) *cobra.Command {
 	var allowDrift bool
 	cmd := &cobra.Command{
 		Use:   "check [BUCKET --to SHARD]",
-		Short: "List every reason why a move would fail or hurt",
-		Long: `List every reason why a move would fail or hurt, each with its remedy. With a bucket, it reads
-that bucket's rows and looks at the way back too: if it finds no error and nothing changes, the move and its rollback
-succeed, and the target has all the definitions, settings and grants that the tenant's statements depend on.
-Without one, it checks each shard as a source and as a target. It changes nothing, and exits 3 if it finds an error.`,
+		Short: "List every reason why a move would fail or do harm",
+		Long: `Each finding has a remedy. With a bucket, it checks that move and its rollback; without one, every shard
+as a source and as a target. It changes nothing, and exits 3 if it finds an error.`,
 		Example:           "  bucketshift check 42 --to s1",
 		ValidArgsFunction: app.completeBucket,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -56,13 +54,13 @@ Without one, it checks each shard as a source and as a target. It changes nothin
 				fmt.Println(summary)
 			})
 			if counts[preflight.Error] > 0 {
-				return refusal.New(refusal.Refused, "a move would be refused, or its rollback")
+				return refusal.New(refusal.Refused, "a move or its rollback would be refused").Then("apply the remedy of each error, then run check again")
 			}
 			return err
 		}),
 	}
 	cmd.Flags().StringVar(&target, "to", "", "the `SHARD` that the bucket would move to")
-	cmd.Flags().BoolVar(&allowDrift, "allow-shared-drift", false, "only warn of shared rows that differ, as a move with this flag lets them")
+	cmd.Flags().BoolVar(&allowDrift, "allow-shared-drift", false, "only warn if shared rows differ on the target")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("to", app.completeShard))
 	return cmd
 }

@@ -19,9 +19,9 @@ func cleanupCommand(app *app) *cobra.Command {
 	var options oldcopies.CleanupOptions
 	cmd := app.bucketsCommand(cobra.Command{
 		Use:   "cleanup BUCKET...",
-		Short: "Delete the old copy",
-		Long: `Delete the rows that moves have left behind, in small batches. It refuses unless the new owner
-answers, the old copy is as the cutover left it, and no other row refers to it.`,
+		Short: "Delete the old copy that a move left on its source",
+		Long: `It deletes in small batches, and only if the new owner answers, the old copy is unchanged since the cutover,
+and no other row refers to it.`,
 		Example: "  bucketshift cleanup 42 --now\n  bucketshift cleanup --all",
 	}, func(ctx context.Context, c *control.Control, buckets []string) (err error) {
 		name := "old copies"
@@ -56,16 +56,16 @@ answers, the old copy is as the cutover left it, and no other row refers to it.`
 			case !app.several:
 				fmt.Printf("bucket %s has no old copy left\n", refusal.Arg(buckets[0]))
 			case buckets == nil && !options.Now:
-				fmt.Println("no old copy is due; bucketshift status totals those that keep_source keeps")
+				fmt.Println("no old copy is due: none is older than keep_source; to delete newer ones, add --now")
 			default:
 				fmt.Println("no old copy is left")
 			}
 		})
-		return cmp.Or(err, worstOf(causes, len(moves), "old copies are not deleted"))
+		return cmp.Or(err, worstOf(causes, len(moves), "old copies were not deleted"))
 	})
-	cmd.Flags().Bool("all", false, "every old copy that is due, or with --now every one")
+	cmd.Flags().Bool("all", false, "delete every old copy whose keep_source has passed")
 	cmd.Flags().BoolVar(&options.Now, "now", false, "do not wait for keep_source")
-	cmd.Flags().BoolVar(&options.Send, "send", false, "first copy to the owner the rows that had stayed behind, and have got a rule since")
-	cmd.Flags().BoolVar(&options.Force, "force", false, "delete it even if it may hold a write that the owner lacks")
+	cmd.Flags().BoolVar(&options.Send, "send", false, "first copy to the owner any rows that a later rule has added to the bucket")
+	cmd.Flags().BoolVar(&options.Force, "force", false, "delete the old copy even if it may hold a write that the owner lacks")
 	return cmd
 }

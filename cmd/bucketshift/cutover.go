@@ -16,9 +16,9 @@ func cutoverCommand(app *app) *cobra.Command {
 	var flags moveFlags
 	cmd := app.bucketCommand(cobra.Command{
 		Use:   "cutover BUCKET",
-		Short: "Cut a held move over",
-		Long: `Make the target of a held move the owner, of every bucket in its group. Differing keys and unguarded writes refuse it at once;
-a long transaction makes it try again until --timeout. The move is then held again. Done already, it exits 0.`,
+		Short: "Make the target of a held move the owner",
+		Long: `It acts on the bucket's whole group. Differing rows or an unguarded write refuse it at once. Behind a long
+transaction it retries until --timeout, and the move is then held again.`,
 		Example: "  bucketshift cutover 42 --timeout 30s",
 	}, func(ctx context.Context, c *control.Control, bucket string) error {
 		moves, err := c.Goals.AskCutover(ctx, bucket, flags.options)
@@ -32,6 +32,6 @@ a long transaction makes it try again until --timeout. The move is then held aga
 		}
 		return cmp.Or(app.keepWaysBack(ctx, c, catalog.Buckets(moves)), err) // nobody else was driving, so nobody else would
 	})
-	flags.addCutover(cmd, "give up after this long; unless it is given, it counts from when the move is ready")
+	flags.addCutover(cmd, "give up this long from now; the default counts from when the move is ready")
 	return cmd
 }

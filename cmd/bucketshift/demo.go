@@ -14,11 +14,9 @@ func demoCommand(app *app) *cobra.Command {
 	options := demo.Options{Progress: os.Stderr}
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Move buckets between throwaway servers under live writes",
-		Long: `Starts three throwaway servers and four writers, one of them an unmodified client behind the proxy.
-It moves two of eight buckets, and checks every key against what the writers were told. It reads no configuration.
-With --by hash or range, one bucket grows instead, and serve alone splits and spreads it.
-PGBIN picks the directory of initdb and pg_ctl.`,
+		Short: "Watch buckets move between throwaway servers under writes",
+		Long: `It starts three servers and four writers, moves two of eight buckets, and checks that no write was lost.
+With --by hash or range, one bucket grows instead, and serve splits it. No configuration is needed.`,
 		Example: "  bucketshift demo\n  bucketshift demo --web\n  bucketshift demo --by hash\n  bucketshift demo --rows 200000 --json",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -35,10 +33,10 @@ PGBIN picks the directory of initdb and pg_ctl.`,
 			return report.Err()
 		},
 	}
-	cmd.Flags().IntVar(&options.Rows, "rows", demo.DefaultRows, "items in each bucket at the start; with --by, the rows to grow to")
-	cmd.Flags().Var(&options.By, "by", "how keys make buckets: value, range or hash")
-	cmd.Flags().StringArrayVar(&options.Servers, "server", nil, "`URL` of an empty database, given three times, in place of throwaway servers")
-	cmd.Flags().BoolVar(&options.Web, "web", false, "keep running behind the web page until Ctrl-C")
+	cmd.Flags().IntVar(&options.Rows, "rows", demo.DefaultRows, "start each bucket with `N` items; with --by, grow to N rows")
+	cmd.Flags().Var(&options.By, "by", "the `KIND` of bucket: value, range or hash")
+	cmd.Flags().StringArrayVar(&options.Servers, "server", nil, "use the empty database at `URL` instead of a throwaway server; give it three times")
+	cmd.Flags().BoolVar(&options.Web, "web", false, "keep running, with the web page, until Ctrl-C")
 	cmd.Flags().StringVar(&options.Listen, "listen", server.DefaultAddress, "with --web, the `HOST:PORT` of the page")
 	cmd.AddCommand(&cobra.Command{
 		Use:    demo.WriterCommand,

@@ -15,10 +15,9 @@ func discoverCommand(app *app) *cobra.Command {
 	var options discover.Options
 	cmd := &cobra.Command{
 		Use:   "discover URL [URL...]",
-		Short: "Read a database and propose its configuration",
-		Long: `Read the tables of a database, and a sample of their rows, and print a commented bucketshift.toml: what a bucket is,
-a rule for each table that needs one, the decisions that are left, and the commands that come next. Guesses are marked,
-and it stops where it is unsure what a tenant is. It changes nothing. Further URLs are the other shards.`,
+		Short: "Propose a configuration for a database",
+		Long: `It samples the first database, changes nothing, and prints a commented bucketshift.toml
+with its guesses marked and the next commands to run. Further URLs are the other shards.`,
 		Example: `  bucketshift discover postgres://dba@db0/app postgres://dba@db1/app > bucketshift.toml
   bucketshift discover --by tables postgres://dba@old/app postgres://dba@new/app > bucketshift.toml`,
 		Args: func(_ *cobra.Command, args []string) error {
@@ -31,9 +30,9 @@ and it stops where it is unsure what a tenant is. It changes nothing. Further UR
 			options.ByGiven = cmd.Flags().Changed("by")
 			switch by := options.By; {
 			case by.Intervals():
-				return refusal.New(refusal.Usage, "discover proposes no buckets by %s", by).Then("leave --by out, and add bucket_by = %q to what it prints", by)
+				return refusal.New(refusal.Usage, "discover cannot propose buckets by %s", by).Then("leave --by out, and add bucket_by = %q to what it prints", by)
 			case by.WholeTables() && options.Column != "":
-				return refusal.New(refusal.Usage, "with --by %s a bucket is whole tables, and no column tells it", by).Then("leave --bucket-column out")
+				return refusal.New(refusal.Usage, "with --by %s a bucket is whole tables, so there is no bucket column", by).Then("leave --bucket-column out")
 			}
 			p, err := discover.Run(cmd.Context(), urls, options)
 			if err != nil {
@@ -51,7 +50,7 @@ and it stops where it is unsure what a tenant is. It changes nothing. Further UR
 			})
 		},
 	}
-	cmd.Flags().StringVar(&options.Column, "bucket-column", "", "the bucket column's `NAME`, in place of a guess")
-	cmd.Flags().Var(&options.By, "by", "what a bucket is, in place of a guess: the value of a column, a schema, or tables")
+	cmd.Flags().StringVar(&options.Column, "bucket-column", "", "the `NAME` of the column that identifies a tenant (default: a guess)")
+	cmd.Flags().Var(&options.By, "by", "the `KIND` of bucket: value, schema or tables; guessed unless given")
 	return cmd
 }

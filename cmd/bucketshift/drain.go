@@ -15,10 +15,9 @@ func drainCommand(app *app) *cobra.Command {
 	flags := runFlags{app: app}
 	cmd := &cobra.Command{
 		Use:   "drain SHARD",
-		Short: "Move every bucket off a shard, and say whether it is safe to remove",
-		Long: `Empty a shard, as a rebalance in which no other shard's buckets move; rebalance --pause, --resume and
---cancel act on it. Run again, the command carries on, or only says whether the shard is safe to remove.
-Once nothing else stands in the way of that, it ends the shard's subscriptions to home tables.`,
+		Short: "Empty a shard, and say whether it is safe to remove",
+		Long: `It runs as a rebalance, so rebalance --pause, --resume and --cancel act on it. Run it again to continue.
+Its last step drops the shard's subscriptions to home tables.`,
 		Example:           "  bucketshift drain s1",
 		Args:              arguments("SHARD"),
 		ValidArgsFunction: app.completeShard,
@@ -49,7 +48,7 @@ Once nothing else stands in the way of that, it ends the shard's subscriptions t
 					fmt.Println("  " + refusal.Printable(obstacle))
 				}
 				if !c.Config.Placement[removal.Shard].Closed {
-					fmt.Printf("so that no rebalance fills it again, set closed = true under [placement.%q]\n", removal.Shard)
+					fmt.Printf("to keep a rebalance from filling it again, set closed = true under [placement.%q]\n", removal.Shard)
 				}
 			})
 			if err != nil {

@@ -13,9 +13,9 @@ import (
 func enforceCommand(app *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "enforce on|off",
-		Short: "Add or remove triggers, so that no write can skip the guard",
-		Long: `Put a trigger on every moving table of every shard, which passes each written row through the guard.
-Each table's lock is awaited for 100 ms at a time. It can be turned on during a move.`,
+		Short: "Make every write pass the guard, by triggers",
+		Long: `"on" adds a trigger to each moving table on each shard, even during a move; "off" drops them.
+It waits for each table's lock 100 ms at a time.`,
 		Example:   "  bucketshift enforce on",
 		ValidArgs: []cobra.Completion{"on", "off"},
 		Args:      cobra.MatchAll(arguments("on or off"), cobra.OnlyValidArgs),

@@ -15,8 +15,8 @@ import (
 func freezeCommand(app *app) *cobra.Command {
 	return app.frozenCommand(true, cobra.Command{
 		Use:     "freeze BUCKET",
-		Short:   "Refuse a bucket's writes until told otherwise",
-		Long:    "Let the bucket's open transactions finish, and refuse all later ones with FROZEN. Reads go on. A frozen bucket can move, and stays frozen.",
+		Short:   "Refuse a bucket's writes until unfreeze",
+		Long:    "Open transactions finish, later writes fail with FROZEN, and reads continue. A frozen bucket can move, and stays frozen.",
 		Example: "  bucketshift freeze 42",
 	})
 }
@@ -34,6 +34,6 @@ func (a *app) frozenCommand(frozen bool, base cobra.Command) *cobra.Command {
 		}
 		return a.print(route, func() { fmt.Printf("bucket %s is %s on %s\n", refusal.Arg(bucket), route.State, route.Shard) })
 	})
-	cmd.Flags().DurationVar(&timeout, "timeout", goals.DefaultTimeout, "give up if a long transaction stays in the bucket for this long")
+	cmd.Flags().DurationVar(&timeout, "timeout", goals.DefaultTimeout, transactionTimeoutHelp)
 	return cmd
 }

@@ -18,15 +18,14 @@ func initCommand(app *app) *cobra.Command {
 	var buckets int
 	cmd := &cobra.Command{
 		Use:   "init",
-		Short: "Install or upgrade the bucketshift schema, and register the buckets",
-		Long: `Install or upgrade the bucketshift schema on every shard and in the catalog, and register each bucket
-on the shard that has its rows. Run it again after adding a shard, changing default_shard, or a migration that adds a serial key
-or changes the bucket column's length or precision.`,
+		Short: "Install or upgrade the bucketshift schema, and register buckets",
+		Long: `Each bucket is registered on the shard that has its rows. Run it again after you add a shard,
+change default_shard, add a serial key, or change the bucket column's length or precision.`,
 		Example: "  bucketshift init\n  bucketshift init --copy-schema --interleave-sequences 16\n  bucketshift init --buckets 256",
 		Args:    arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if n := options.Interleave; cmd.Flags().Changed("interleave-sequences") && (n < 1 || n > 65536) {
-				return refusal.New(refusal.Usage, "--interleave-sequences is %d", n).Then("give the most shards that you will ever have, up to 65536")
+				return refusal.New(refusal.Usage, "--interleave-sequences is %d, which is out of range", n).Then("give the largest number of shards that you will ever have, from 1 to 65536")
 			}
 			cfg, err := config.Load(app.configPath)
 			if err != nil {
@@ -57,9 +56,9 @@ or changes the bucket column's length or precision.`,
 			})
 		},
 	}
-	cmd.Flags().BoolVar(&options.CopySchema, "copy-schema", false, "give every other shard the definitions, settings and grants that it lacks of the first with buckets")
-	cmd.Flags().BoolVar(&options.AllowPublished, "allow-published", false, "go on although a publication will include bucketshift's tables, which its subscribers then need")
-	cmd.Flags().IntVar(&options.Interleave, "interleave-sequences", 0, "alter the sequences of keys so that up to `N` shards never issue the same id; a move is refused while two could")
-	cmd.Flags().IntVar(&buckets, "buckets", 0, "make `N` ranges or hash intervals; with values, register buckets 0 to N-1 for a new application")
+	cmd.Flags().BoolVar(&options.CopySchema, "copy-schema", false, "copy missing definitions, settings and grants from the first shard with buckets to the others")
+	cmd.Flags().BoolVar(&options.AllowPublished, "allow-published", false, "go on even if a publication will include bucketshift's tables; its subscribers then need them too")
+	cmd.Flags().IntVar(&options.Interleave, "interleave-sequences", 0, "alter the keys' sequences so that up to `N` shards never issue the same id")
+	cmd.Flags().IntVar(&buckets, "buckets", 0, "make `N` range or hash buckets, or register the values 0 to N-1 for a new application")
 	return cmd
 }

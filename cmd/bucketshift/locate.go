@@ -14,7 +14,7 @@ import (
 func locateCommand(app *app) *cobra.Command {
 	return &cobra.Command{
 		Use:     "locate KEY",
-		Short:   "Show a key's bucket, shard and epoch",
+		Short:   "Show which bucket and shard hold a key",
 		Example: "  bucketshift locate 1042",
 		Args:    arguments("KEY"),
 		RunE: app.withControl(func(ctx context.Context, c *control.Control, args []string) error {

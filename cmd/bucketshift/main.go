@@ -10,13 +10,11 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
-	"github.com/bucketshift/bucketshift/internal/ui/display"
 )
 
 // version is set by the Makefile.
@@ -62,11 +60,9 @@ func rootCommand(app *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "bucketshift",
 		Short: "Move a tenant between PostgreSQL servers while the application keeps writing",
-		Long: `Move one bucket (a tenant, a virtual shard) between PostgreSQL servers while the application keeps writing.
-
-Exit status: 0 done; 1 failed; 2 bad usage or configuration; 3 refused or given up, the owner is unchanged;
-4 the copies differ; 5 cut over but not finished, run it again; 130 interrupted.`,
-		Example:       "  bucketshift init\n  bucketshift move 42 --to s1",
+		Long: `The unit that moves is a bucket: a tenant's rows, a range of keys, a schema or some tables.
+Each database is a shard. You can kill any command and run it again.`,
+		Example:       "  bucketshift demo\n  bucketshift init\n  bucketshift move 42 --to s1",
 		Version:       version,
 		SilenceErrors: true,
 		SilenceUsage:  true,
@@ -76,54 +72,32 @@ Exit status: 0 done; 1 failed; 2 bad usage or configuration; 3 refused or given 
 	root.SetUsageTemplate(usageTemplate)
 	cobra.AddTemplateFunc("versionText", func() string { return versionText(app) })
 	root.SetVersionTemplate("{{versionText}}\n")
-	root.AddCommand(
-		demoCommand(app),
-		manCommand(),
-
-		serveCommand(app), proxyCommand(app),
-
-		discoverCommand(app), initCommand(app), assignCommand(app), checkCommand(app), enforceCommand(app), maintainCommand(app), uninstallCommand(app),
-
-		moveCommand(app), cutoverCommand(app), verifyCommand(app), cancelCommand(app), rollbackCommand(app), cleanupCommand(app),
-
-		recoverCommand(app), waiveCommand(app),
-
-		locateCommand(app), splitCommand(app), mergeCommand(app),
-
-		planCommand(app), rebalanceCommand(app), drainCommand(app), autoCommand(app),
-
-		statusCommand(app), pauseCommand(app), resumeCommand(app), tuneCommand(app), freezeCommand(app), unfreezeCommand(app),
-	)
+	addGroup(root, "Set up", demoCommand(app), discoverCommand(app), initCommand(app), assignCommand(app), enforceCommand(app), uninstallCommand(app))
+	addGroup(root, "Inspect", statusCommand(app), locateCommand(app), checkCommand(app))
+	addGroup(root, "Move buckets", moveCommand(app), cutoverCommand(app), verifyCommand(app), rollbackCommand(app), cleanupCommand(app))
+	addGroup(root, "Steer a move", pauseCommand(app), resumeCommand(app), tuneCommand(app), cancelCommand(app))
+	addGroup(root, "Balance the shards", planCommand(app), rebalanceCommand(app), drainCommand(app), splitCommand(app), mergeCommand(app), autoCommand(app))
+	addGroup(root, "Maintain and repair", maintainCommand(app), freezeCommand(app), unfreezeCommand(app), recoverCommand(app), waiveCommand(app))
+	addGroup(root, "Run a service", serveCommand(app), proxyCommand(app))
+	addGroup(root, "Other")
+	root.SetHelpCommandGroupID("Other")
+	root.SetCompletionCommandGroupID("Other")
+	root.AddCommand(manCommand())
 	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	finishCommand(app, root)
 	return root
 }
 
-// finishCommand wraps the help, marks where usage errors end, and gives cobra's own commands their examples.
+// finishCommand completes the help of a command and of those below it, and marks where usage errors end.
 func finishCommand(app *app, cmd *cobra.Command) {
-	paragraphs := strings.Split(cmd.Long, "\n\n")
-	for i, text := range paragraphs {
-		paragraphs[i] = display.Wrap(text, 80)
-	}
-	if !strings.Contains(cmd.CommandPath(), " completion") { // cobra's own texts have commands to paste
-		cmd.Long = strings.Join(paragraphs, "\n\n")
-	}
+	finishHelp(cmd)
 	if work := cmd.RunE; work != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
 			app.started, app.jsonLogs = true, app.json && cmd.Name() == "serve"
 			cmd.SetContext(app.log().WithContext(cmd.Context()))
 			return runGivingWay(app, cmd, func() error { return work(cmd, args) })
 		}
-	}
-	switch {
-	case cmd.Example != "":
-	case cmd.Name() == "help":
-		cmd.Example = "  bucketshift help move"
-	case cmd.Name() == "completion":
-		cmd.Example = "  source <(bucketshift completion bash)"
-	default:
-		cmd.Example = "  " + cmd.CommandPath()
 	}
 	for _, sub := range cmd.Commands() {
 		finishCommand(app, sub)
@@ -136,23 +110,3 @@ func versionText(app *app) string {
 	}
 	return "bucketshift " + version
 }
-
-// Every help text ends in an example.
-const usageTemplate = `Usage:
-  {{if .HasAvailableSubCommands}}{{.CommandPath}} COMMAND{{else}}{{.UseLine}}{{end}}
-{{- if .HasAvailableSubCommands}}
-
-Commands:{{range .Commands}}{{if .IsAvailableCommand}}
-  {{rpad .Name .NamePadding}} {{.Short}}{{end}}{{end}}{{end}}
-{{- if .HasAvailableLocalFlags}}
-
-Flags:
-{{.LocalFlags.FlagUsagesWrapped 80 | trimTrailingWhitespaces}}{{end}}
-{{- if .HasAvailableInheritedFlags}}
-
-Global flags:
-{{.InheritedFlags.FlagUsagesWrapped 80 | trimTrailingWhitespaces}}{{end}}
-
-Example:
-{{.Example}}
-`

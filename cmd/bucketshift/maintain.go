@@ -20,9 +20,8 @@ func maintainCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "maintain -- COMMAND [ARGUMENT...]",
 		Short: "Run a migration while no move starts or cuts over",
-		Long: `Wait for any cutover to end, run a command, and keep moves from starting or cutting over until it ends or
-this process dies. The command's sessions may also write to old copies, through PGOPTIONS. Its output and its exit
-status are passed on.`,
+		Long: `It waits for any cutover to end, runs the command, and exits with its status. Moves wait until the command
+ends or this process dies. The command's sessions may also write to old copies, through PGOPTIONS.`,
 		Example: "  bucketshift maintain -- ./migrate-all-shards.sh",
 		Args: func(_ *cobra.Command, args []string) error {
 			switch {
@@ -46,7 +45,7 @@ status are passed on.`,
 		}),
 	}
 	cmd.Flags().SetInterspersed(false)
-	cmd.Flags().DurationVar(&timeout, "timeout", retry.Outage, "how long to wait for a cutover, or another maintain, to end")
+	cmd.Flags().DurationVar(&timeout, "timeout", retry.Outage, "give up after waiting this long for a cutover or another maintain")
 	return cmd
 }
 

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"strings"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 )
@@ -24,6 +26,12 @@ func manCommand() *cobra.Command {
 		Args:   arguments("DIRECTORY"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			root := cmd.Root()
+			for _, list := range helpLists {
+				root.Long += "\n\n# " + strings.ToUpper(list.Title)
+				for _, entry := range list.Entries {
+					root.Long += "\n`" + entry.Name + "`: " + entry.Meaning + "\n"
+				}
+			}
 			root.Long, root.DisableAutoGenTag = root.Long+manFiles, true
 			return doc.GenManTree(root, &doc.GenManHeader{Source: "bucketshift " + root.Version}, args[0])
 		},

@@ -28,26 +28,26 @@ type moveFlags struct {
 	throttle bool
 }
 
-const timeoutHelp = "give a cutover up this long after its move is ready, or, if given, when it has waited this long without progress"
+const timeoutHelp = "hold a move that has not cut over this long after it was ready; if given, also one that stalls this long"
 
 func (f *moveFlags) addCutover(cmd *cobra.Command, help string) {
 	cmd.PreRunE = f.check
 	cmd.Flags().DurationVar(&f.timeout, "timeout", goals.DefaultTimeout, help)
-	cmd.Flags().BoolVar(&f.choices.AllowUnguarded, "allow-unguarded", false, "cut over although a write has skipped the guard")
-	cmd.Flags().BoolVar(&f.choices.AllowSharedDrift, "allow-shared-drift", false, "cut over although shared rows differ on the target")
+	cmd.Flags().BoolVar(&f.choices.AllowUnguarded, "allow-unguarded", false, "cut over even if a write has skipped the guard")
+	cmd.Flags().BoolVar(&f.choices.AllowSharedDrift, "allow-shared-drift", false, "cut over even if shared rows differ on the target")
 	f.addMaxPause(cmd)
 }
 
 func (f *moveFlags) addMaxPause(cmd *cobra.Command) {
-	cmd.Flags().DurationVar(&f.maxPause, "max-pause", 0, "stop the bucket's writers for at most this long (default max_pause)")
+	cmd.Flags().DurationVar(&f.maxPause, "max-pause", 0, "make writers wait at most this long at the cutover (default max_pause)")
 }
 
 func (f *moveFlags) addPace(cmd *cobra.Command) {
 	cmd.PreRunE = f.check
 	cmd.Flags().IntVar(&f.workers, "copy-workers", 0, "copy with `N` workers (default copy_workers)")
-	cmd.Flags().Var(&f.rate, "max-copy-rate", "copy at most this much a second, such as 20MB; 0 is no limit (default max_copy_rate)")
+	cmd.Flags().Var(&f.rate, "max-copy-rate", "copy at most this much per second, such as 20MB; 0 is no limit (default max_copy_rate)")
 	cmd.Flags().Lookup("max-copy-rate").DefValue = "0" // which help leaves out
-	cmd.Flags().BoolVar(&f.throttle, "throttle-writers", false, "delay the bucket's writers if the move cannot catch up otherwise")
+	cmd.Flags().BoolVar(&f.throttle, "throttle-writers", false, "slow the bucket's writers down if the move cannot catch up")
 }
 
 // check makes the options, before any server is asked.
@@ -98,20 +98,20 @@ func (a *app) keepWaysBack(ctx context.Context, c *control.Control, buckets []st
 		return err
 	}
 	first := back[0]
-	a.log().Info().Msgf("keeping %s in sync until %s, so that rollback is only a cutover", first.Target, first.ExpiresAt.Local().Format(time.DateTime))
+	a.log().Info().Msgf("keeping %s in sync until %s, so that a rollback needs no copy", first.Target, first.ExpiresAt.Local().Format(time.DateTime))
 	back, err = c.Scheduler.Attend(ctx, back, nil)
 	failed := slices.IndexFunc(back, func(m catalog.Move) bool { return m.Failure != nil })
 	switch {
 	case ctx.Err() != nil && len(back) > 1:
-		return refusal.New(refusal.Interrupted, "interrupted; the buckets have moved, and the slot of their way back retains WAL on %s", first.Source).
-			Then("to resume, run the same command again\n  to close the way back and delete the old copies, run cleanup with --now")
+		return refusal.New(refusal.Interrupted, "interrupted; the buckets have moved, and the slot that keeps their old copies in sync retains WAL on %s", first.Source).
+			Then("to resume, run the same command again\n  to end the sync and delete the old copies, run cleanup for the same buckets with --now")
 	case ctx.Err() != nil:
-		return refusal.New(refusal.Interrupted, "interrupted; the bucket has moved, and the slot of its way back retains WAL on %s", first.Source).
-			Then("to resume, run: bucketshift move %[1]s --to %[2]s --reversible\n  to close the way back, run: bucketshift cancel %[1]s", refusal.Arg(first.Bucket), first.Source)
+		return refusal.New(refusal.Interrupted, "interrupted; the bucket has moved, and the slot that keeps its old copy in sync retains WAL on %s", first.Source).
+			Then("to resume, run: bucketshift move %[1]s --to %[2]s --reversible\n  to end the sync, run: bucketshift cancel %[1]s", refusal.Arg(first.Bucket), first.Source)
 	case err == nil && len(back) == 1 && back[0].CutOver():
 		a.log().Info().Msgf("the bucket was rolled back to %s", first.Target)
 	case err == nil && failed >= 0:
-		a.log().Warn().Msg("the way back is no longer kept in sync: " + back[failed].Failure.Error())
+		a.log().Warn().Msg("the old copy is no longer kept in sync: " + back[failed].Failure.Error())
 	}
 	return err
 }

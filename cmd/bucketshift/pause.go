@@ -11,14 +11,14 @@ import (
 func pauseCommand(app *app) *cobra.Command {
 	return app.bucketCommand(cobra.Command{
 		Use:     "pause BUCKET",
-		Short:   "Stop a move's copy, verify and cutover",
-		Long:    "Stop a move's copy, verify and cutover until resume. Its stream goes on, so WAL does not pile up.",
+		Short:   "Suspend a move's copy, comparison and cutover",
+		Long:    "The application keeps writing. Its changes are still read, so WAL does not pile up.",
 		Example: "  bucketshift pause 42",
 	}, app.setPaused(true))
 }
 
 func resumeCommand(app *app) *cobra.Command {
-	return app.bucketCommand(cobra.Command{Use: "resume BUCKET", Short: "Let a paused move go on", Example: "  bucketshift resume 42"}, app.setPaused(false))
+	return app.bucketCommand(cobra.Command{Use: "resume BUCKET", Short: "Continue a paused move", Example: "  bucketshift resume 42"}, app.setPaused(false))
 }
 
 func (a *app) setPaused(paused bool) func(context.Context, *control.Control, string) error {
@@ -29,7 +29,7 @@ func (a *app) setPaused(paused bool) func(context.Context, *control.Control, str
 		}
 		a.sayGroup(move, map[bool]string{true: "pause", false: "resume"}[paused])
 		if move.Driver == nil && move.Admitted {
-			a.log().Warn().Msg("nobody drives this move; run its move command again, or bucketshift serve")
+			a.log().Warn().Msg("no process is running this move; run its move command again, or: bucketshift serve")
 		}
 		return a.printMove(move)
 	}

@@ -13,10 +13,9 @@ func proxyCommand(app *app) *cobra.Command {
 	var options proxy.Options
 	cmd := &cobra.Command{
 		Use:   "proxy",
-		Short: "Let an unchanged application ride through moves",
-		Long: `Speak PostgreSQL's protocol, send each transaction to the shard that owns its key, pass the guard and follow redirects.
-Clients log in as themselves. [proxy] in the configuration says where a statement's key comes from. The same port answers /metrics and /healthz.
-Beyond loopback it needs TLS. On SIGTERM it lets open transactions finish.`,
+		Short: "Route an unchanged application to the right shard",
+		Long: `It speaks PostgreSQL's protocol, calls the guard for each transaction, and follows moves. Clients log in as
+themselves. Beyond loopback it needs TLS. On SIGTERM it lets open transactions finish.`,
 		Example: "  bucketshift proxy\n  bucketshift proxy --listen :6433 --tls-cert cert.pem --tls-key key.pem",
 		Args:    arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {

@@ -23,9 +23,9 @@ func rebalanceCommand(app *app) *cobra.Command {
 	var status, pause, resume, cancel bool
 	cmd := &cobra.Command{
 		Use:   "rebalance",
-		Short: "Plan, ask, and move buckets until the shards are even",
-		Long: `Show a plan, ask, and carry it out. The smallest bucket goes first and alone, as a canary. If it is over
-its limits, or any move fails, no other begins until --resume. Run again, the command carries on.`,
+		Short: "Move buckets until the shards are even",
+		Long: `It shows a plan and asks first. The smallest bucket moves first and alone, as a canary. If that exceeds
+a limit, or any move fails, no more moves start until --resume. Run it again to continue.`,
 		Example: "  bucketshift rebalance\n  bucketshift rebalance --plan grow.plan --yes --detach\n  bucketshift rebalance --pause",
 		Args:    arguments(),
 		RunE: app.withControl(func(ctx context.Context, c *control.Control, _ []string) (err error) {
@@ -57,8 +57,8 @@ its limits, or any move fails, no other begins until --resume. Run again, the co
 	flags.add(cmd)
 	cmd.Flags().StringVar(&flags.file, "plan", "", "run the plan in this `FILE`, from plan --out")
 	cmd.Flags().BoolVar(&status, "status", false, "only show the latest rebalance")
-	cmd.Flags().BoolVar(&pause, "pause", false, "pause the moves under way, and begin no other")
-	cmd.Flags().BoolVar(&resume, "resume", false, "let a paused or stopped rebalance go on")
+	cmd.Flags().BoolVar(&pause, "pause", false, "pause the running moves, and start no more")
+	cmd.Flags().BoolVar(&resume, "resume", false, "continue a paused or stopped rebalance")
 	cmd.Flags().BoolVar(&cancel, "cancel", false, "abandon every move that is not cut over")
 	for _, shaping := range []string{"by", "threshold", "look"} {
 		cmd.MarkFlagsMutuallyExclusive("plan", "status", "pause", "resume", "cancel", shaping)
@@ -87,10 +87,10 @@ type runFlags struct {
 
 func (f *runFlags) add(cmd *cobra.Command) {
 	f.planFlags.add(cmd)
-	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask")
+	cmd.Flags().BoolVarP(&f.yes, "yes", "y", false, "do not ask for confirmation")
 	cmd.Flags().BoolVar(&f.detach, "detach", false, "leave the work to serve")
-	cmd.Flags().DurationVar(&f.maxPause, "canary-pause", 0, "stop if the canary's writers pause for longer (default max_pause)")
-	cmd.Flags().DurationVar(&f.maxLatency, "canary-latency", rebalance.DefaultMaxLatency, "stop if the median commit on the canary's shards takes longer")
+	cmd.Flags().DurationVar(&f.maxPause, "canary-pause", 0, "stop if the canary's writers wait longer than this (default max_pause)")
+	cmd.Flags().DurationVar(&f.maxLatency, "canary-latency", rebalance.DefaultMaxLatency, "stop if the median commit on the canary's shards takes longer than this")
 	f.move.addCutover(cmd, timeoutHelp)
 	f.move.addPace(cmd)
 	cmd.PreRunE = f.check
@@ -98,7 +98,7 @@ func (f *runFlags) add(cmd *cobra.Command) {
 
 func (f *runFlags) check(cmd *cobra.Command, args []string) error {
 	if f.maxLatency <= 0 || f.maxPause <= 0 && cmd.Flags().Changed("canary-pause") {
-		return refusal.New(refusal.Usage, "a canary's limit must be above 0").Then("give a time such as 100ms")
+		return refusal.New(refusal.Usage, "--canary-pause and --canary-latency must be above 0").Then("give a time such as 100ms")
 	}
 	return f.move.check(cmd, args)
 }
@@ -183,15 +183,15 @@ func (f *runFlags) attend(ctx context.Context, c *control.Control, run *rebalanc
 		return run, nil
 	}
 	if run.State == rebalance.Paused {
-		f.app.log().Info().Msg("to let it go on, run: bucketshift rebalance --resume")
+		f.app.log().Info().Msg("to continue it, run: bucketshift rebalance --resume")
 	}
 	run, err := c.Rebalances.Attend(ctx, run.ID, f.app.progress.Run)
 	if ctx.Err() != nil {
-		return nil, refusal.New(refusal.Interrupted, "interrupted; unless another process drives the moves under way, their slots retain WAL").
-			Then("to carry on, run: bucketshift rebalance\n  to abandon the rest, run: bucketshift rebalance --cancel")
+		return nil, refusal.New(refusal.Interrupted, "interrupted; the slots of the unfinished moves retain WAL until a process runs them again").
+			Then("to continue, run: bucketshift rebalance\n  to abandon the rest, run: bucketshift rebalance --cancel")
 	}
 	if err == nil && run.State == rebalance.Stopped && slices.ContainsFunc(run.Steps, func(s rebalance.Step) bool { return s.Held }) {
-		f.app.log().Warn().Msg("a move is held; unless a serve drives it, its slot retains WAL until you resume or cancel")
+		f.app.log().Warn().Msg("a move is held; unless serve is running, its slot retains WAL until you resume or cancel the rebalance")
 	}
 	return run, err
 }
@@ -208,7 +208,7 @@ func (f *runFlags) show(run *rebalance.Run, withError bool) {
 		fmt.Println(refusal.PrintableLines(*run.Error))
 	}
 	if run.State == rebalance.Done && run.MovesDone > 0 && f.Drain == "" && !withError {
-		fmt.Println("the old copies stay for keep_source; then serve deletes them, or: bucketshift cleanup --all")
+		fmt.Println("the old copies stay until keep_source has passed; then serve deletes them, or run: bucketshift cleanup --all")
 	}
 }
 

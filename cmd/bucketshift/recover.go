@@ -17,12 +17,11 @@ func recoverCommand(app *app) *cobra.Command {
 	var request recovery.Request
 	cmd := &cobra.Command{
 		Use:   "recover [BUCKET]",
-		Short: "Repair what a failover or a restore has left",
-		Long: `Give one owner to each bucket that is in doubt, has two owners or has none. The shard with the latest epoch wins,
-and one that is closed keeps its rows as an old copy. Without a bucket, also compare every copy of the home tables
-with its home, and write the difference. With nothing to recover, it exits 0.
+		Short: "Repair ownership after a failover or a restore",
+		Long: `A bucket that is in doubt, or has two owners or none, goes to the shard with the latest epoch. The other shard
+keeps its rows as an old copy. Without a bucket, it also repairs the copies of home tables.
 
-serve and running moves do this by themselves. After a restore from a backup, run it before writers are let in.`,
+serve and running moves do this automatically. After a restore from backup, run it before you let writers in.`,
 		Example:           "  bucketshift recover\n  bucketshift recover 42 --owner s1",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: app.completeBucket,
@@ -50,7 +49,7 @@ serve and running moves do this by themselves. After a restore from a backup, ru
 			}), err)
 		}),
 	}
-	cmd.Flags().StringVar(&request.Owner, "owner", "", "give an unsettled bucket to this `SHARD`, with the rows that it has, whatever the epochs say")
+	cmd.Flags().StringVar(&request.Owner, "owner", "", "make this `SHARD` the owner, with the rows that it has, whatever the epochs say")
 	cmd.Flags().DurationVar(&request.Patience, "timeout", goals.DefaultTimeout, "give up after waiting this long for a shard or a standby")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("owner", app.completeShard))
 	return cmd

@@ -13,9 +13,9 @@ func rollbackCommand(app *app) *cobra.Command {
 	var flags moveFlags
 	cmd := app.bucketsCommand(cobra.Command{
 		Use:   "rollback BUCKET...",
-		Short: "Go back after a cutover, with the writes made since",
-		Long: `Move the bucket back to the shard that it last came from. While the old copy is there, only the
-rows that differ are copied. Run again, it resumes; it never rolls a rollback back.`,
+		Short: "Move buckets back, with the writes made since the cutover",
+		Long: `While the old copy exists, only the rows that differ are copied.
+Running it again resumes it, and never undoes it.`,
 		Example: "  bucketshift rollback 42",
 	}, func(ctx context.Context, c *control.Control, buckets []string) error {
 		moves, err := app.queue(ctx, c.Goals.AskRollback, goals.Request{Buckets: buckets, Options: flags.options})
@@ -25,7 +25,7 @@ rows that differ are copied. Run again, it resumes; it never rolls a rollback ba
 		app.several = app.several || len(moves) > 1
 		return app.attend(ctx, c, moves, goals.Answered, goals.CutoverOutcome)
 	})
-	cmd.Flags().BoolVar(&flags.choices.Force, "force", false, "overwrite the old copy, even if it may hold a write that the owner lacks")
+	cmd.Flags().BoolVar(&flags.choices.Force, "force", false, "overwrite the old copy even if it may hold a write that the owner lacks")
 	flags.addCutover(cmd, timeoutHelp)
 	flags.addPace(cmd)
 	return cmd

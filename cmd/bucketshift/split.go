@@ -18,7 +18,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/ui/display"
 )
 
-const retileTimeoutHelp = "give up if a long transaction stays in a bucket for this long"
+const transactionTimeoutHelp = "give up after waiting this long for open transactions"
 
 func splitCommand(app *app) *cobra.Command {
 	var request buckets.SplitRequest
@@ -26,9 +26,9 @@ func splitCommand(app *app) *cobra.Command {
 	var cmd *cobra.Command
 	cmd = app.bucketCommand(cobra.Command{
 		Use:   "split BUCKET",
-		Short: "Cut a range or hash bucket in two",
-		Long: `Make two buckets of one, on the same shard. No row is touched, and writers wait for about one commit.
-If one key has most of the size or load, it gets a bucket of its own.`,
+		Short: "Split a range or hash bucket in two",
+		Long: `Both halves stay on the same shard, no row is touched, and writers wait for about one commit.
+A key that has most of the size or load gets a bucket of its own.`,
 		Example: "  bucketshift split .. --at 1000\n  bucketshift split 1000.. --by load",
 	}, func(ctx context.Context, c *control.Control, bucket string) error {
 		request.Bucket, request.By = bucket, planner.Measure(strings.ToLower(by))
@@ -39,8 +39,8 @@ If one key has most of the size or load, it gets a bucket of its own.`,
 	})
 	cmd.Flags().StringVar(&at, "at", "", "the `POINT` where the upper bucket begins: a key of a range, or a slot of a hash")
 	cmd.Flags().StringVar(&by, "by", string(planner.BySize), "the `MEASURE` to halve: size or load")
-	cmd.Flags().DurationVar(&request.Look, "look", rebalance.DefaultLook, "with --by load, watch the stream for this long")
-	cmd.Flags().DurationVar(&request.Timeout, "timeout", goals.DefaultTimeout, retileTimeoutHelp)
+	cmd.Flags().DurationVar(&request.Look, "look", rebalance.DefaultLook, "with --by load, measure writes for this long")
+	cmd.Flags().DurationVar(&request.Timeout, "timeout", goals.DefaultTimeout, transactionTimeoutHelp)
 	cmd.MarkFlagsMutuallyExclusive("at", "by")
 	return cmd
 }
@@ -49,7 +49,7 @@ func mergeCommand(app *app) *cobra.Command {
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:     "merge BUCKET NEIGHBOUR",
-		Short:   "Join two neighbouring buckets on one shard",
+		Short:   "Join two adjacent buckets that are on the same shard",
 		Example: "  bucketshift merge ..1000 1000..2000",
 		Args:    arguments("BUCKET", "NEIGHBOUR"),
 		RunE: app.withControl(func(ctx context.Context, c *control.Control, args []string) error {
@@ -62,7 +62,7 @@ func mergeCommand(app *app) *cobra.Command {
 			return app.printRetiled(c.Buckets.Merge(ctx, args[0], args[1], timeout))
 		}),
 	}
-	cmd.Flags().DurationVar(&timeout, "timeout", goals.DefaultTimeout, retileTimeoutHelp)
+	cmd.Flags().DurationVar(&timeout, "timeout", goals.DefaultTimeout, transactionTimeoutHelp)
 	return cmd
 }
 

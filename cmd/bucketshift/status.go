@@ -22,8 +22,8 @@ func statusCommand(app *app) *cobra.Command {
 	var idle, watch bool
 	cmd := &cobra.Command{
 		Use:               "status [BUCKET]",
-		Short:             "Show routes and moves",
-		Long:              "Show routes and moves, after correcting the catalog from the guards.\nWith a bucket, also show each move's history.",
+		Short:             "Show each bucket's shard and the progress of moves",
+		Long:              "With a bucket, it also shows the history of its moves. Buckets that need recover come first.",
 		Example:           "  bucketshift status\n  bucketshift status --idle && ./deploy",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: app.completeBucket,
@@ -48,7 +48,7 @@ func statusCommand(app *app) *cobra.Command {
 			return status.Busy()
 		}),
 	}
-	cmd.Flags().BoolVar(&idle, "idle", false, "exit 3 while a move is live or a rebalance runs; with --watch, wait for that to end")
+	cmd.Flags().BoolVar(&idle, "idle", false, "exit 3 while a move or rebalance is in progress, or a bucket needs recover; with --watch, wait for that to end")
 	cmd.Flags().BoolVar(&watch, "watch", false, "redraw every second; with --json, print one value each time")
 	return cmd
 }

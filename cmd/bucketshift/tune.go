@@ -13,10 +13,9 @@ import (
 func tuneCommand(app *app) *cobra.Command {
 	var flags moveFlags
 	cmd := app.bucketCommand(cobra.Command{
-		Use:   "tune BUCKET",
-		Short: "Change a running move's copy rate, workers, throttle or max_pause",
-		Long: `Change the pace of a bucket's live move. Its driver follows within a second, and
-the choice holds until the move ends. --throttle-writers=false lifts the delay.`,
+		Use:     "tune BUCKET",
+		Short:   "Change a running move's speed or pause limit",
+		Long:    "The change takes effect within a second, and lasts until the move ends. --throttle-writers=false ends throttling.",
 		Example: "  bucketshift tune 42 --max-copy-rate 5MB --copy-workers 1",
 	}, func(ctx context.Context, c *control.Control, bucket string) error {
 		move, err := c.Goals.Tune(ctx, bucket, flags.options)

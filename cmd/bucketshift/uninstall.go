@@ -13,9 +13,9 @@ import (
 func uninstallCommand(app *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "uninstall",
-		Short: "Remove every trace from every database",
-		Long: `Drop the slots, publications, triggers and the bucketshift schema. The application must have stopped
-calling the guard. It refuses while a move is live.`,
+		Short: "Remove bucketshift from every database",
+		Long: `It drops the slots, publications, triggers and the bucketshift schema. First finish or cancel all moves,
+and stop the application from calling the guard.`,
 		Example: "  bucketshift uninstall",
 		Args:    arguments(),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -31,7 +31,7 @@ calling the guard. It refuses while a move is live.`,
 				OldCopies []setup.OldCopy `json:"old_copies"`
 			}{left}, func() {
 				for _, old := range left {
-					fmt.Printf("warning: the old copy of bucket %s stays on %s, and nothing marks it any more; delete its rows\n", refusal.Arg(old.Bucket), old.Shard)
+					fmt.Printf("warning: the old copy of bucket %s stays on %s, where nothing refuses writes to it any more; delete its rows\n", refusal.Arg(old.Bucket), old.Shard)
 				}
 				fmt.Println("uninstalled")
 			})

@@ -16,10 +16,9 @@ func verifyCommand(app *app) *cobra.Command {
 	var repair bool
 	cmd := app.bucketCommand(cobra.Command{
 		Use:   "verify BUCKET",
-		Short: "Compare both copies of a move in full",
-		Long: `Compare every row of both copies and list the keys that differ. They block the cutover until --repair
-copies them again. After the cutover it compares the old copy with the owner, whose newer writes differ too.
-The same goes for a copy that cancel has kept.`,
+		Short: "Compare every row of a move's two copies",
+		Long: `It lists the keys that differ, which block the cutover until you repair them. After a cutover, or a cancel that
+kept the copy, it compares that copy with the owner, so newer writes show as differences.`,
 		Example: "  bucketshift verify 42\n  bucketshift verify 42 --repair",
 	}, func(ctx context.Context, c *control.Control, bucket string) error {
 		move, report, err := c.Goals.Verify(ctx, bucket, repair)
@@ -43,7 +42,7 @@ The same goes for a copy that cancel has kept.`,
 				fmt.Println(refusal.Printable(d.String()))
 			}
 			if report.Truncated {
-				fmt.Println("and maybe more")
+				fmt.Println("more keys may differ than are listed")
 			}
 			if repair {
 				fmt.Printf("%s rows copied again; ", humanize.Comma(report.Repaired))
@@ -55,6 +54,6 @@ The same goes for a copy that cancel has kept.`,
 		}
 		return err
 	})
-	cmd.Flags().BoolVar(&repair, "repair", false, "first copy the rows that differ again")
+	cmd.Flags().BoolVar(&repair, "repair", false, "first copy the differing rows again, and delete those that only the target has")
 	return cmd
 }

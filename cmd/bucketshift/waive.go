@@ -14,10 +14,9 @@ func waiveCommand(app *app) *cobra.Command {
 	return &cobra.Command{
 		Use:   "waive SHARD STANDBY",
 		Short: "Stop waiting for a standby that will not be promoted",
-		Long: `Let the moves that have begun so far, and their cleanups, go on without a standby. Name it as the refusal does: by its
-application_name, by its HOST:PORT in the shard's URL, or by its idle physical slot. The waiver of a slot, such as a
-backup's, also covers later moves, until that slot is used again.
-If the standby is promoted before it has caught up, a bucket may have two owners until recover has run.`,
+		Long: `It applies to the moves started so far and their cleanups. STANDBY is an application_name, a HOST:PORT from
+the shard's URL, or an idle physical slot. A slot stays waived for later moves too, until it is used again.
+If the standby is promoted before it catches up, a bucket may have two owners until recover runs.`,
 		Example:           "  bucketshift waive s0 replica2",
 		Args:              arguments("SHARD", "STANDBY"),
 		ValidArgsFunction: app.completeShard,
@@ -27,7 +26,7 @@ If the standby is promoted before it has caught up, a bucket may have two owners
 				return err
 			}
 			return app.print(waiver, func() {
-				fmt.Printf("the moves so far no longer wait for standby %s of %s\n", refusal.Arg(waiver.Standby), waiver.Shard)
+				fmt.Printf("the moves started so far no longer wait for standby %s of %s\n", refusal.Arg(waiver.Standby), waiver.Shard)
 			})
 		}),
 	}

@@ -138,11 +138,12 @@ func checkNames(t *testing.T, all scrape) {
 			t.Errorf("alerts.yml names %s, which does not exist", name)
 		}
 	}
-	manual, err := os.ReadFile("../../docs/serve.md")
+	manual, err := os.ReadFile("../../docs/reference/metrics.md")
 	must(t, err)
 	for name := range all.families {
-		if short, ours := strings.CutPrefix(name, "bucketshift_"); !ours || !strings.Contains(string(manual), "`"+short+"`") {
-			t.Errorf("docs/serve.md lacks %s", name)
+		short, ours := strings.CutPrefix(name, "bucketshift_")
+		if !ours || !regexp.MustCompile("`"+strings.TrimPrefix(short, "move_")+"[`{]").Match(manual) {
+			t.Errorf("docs/reference/metrics.md lacks %s", name)
 		}
 	}
 }

@@ -51,7 +51,9 @@ func section(help, heading string) string {
 }
 
 func subcommands(help string) (names []string) {
-	for _, found := range commandLine.FindAllStringSubmatch(section(help, "Commands"), -1) {
+	_, rest, _ := strings.Cut(help, " COMMAND\n") // the lists stand between the usage and the flags
+	lists, _, _ := strings.Cut(rest, "\nFlags:\n")
+	for _, found := range commandLine.FindAllStringSubmatch(lists, -1) {
 		names = append(names, found[1])
 	}
 	return names

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"strings"
 	"time"
 )
@@ -19,9 +18,12 @@ type Hook struct {
 }
 
 type writtenHooks struct {
-	Before  any       `toml:"before_cutover"`
-	After   any       `toml:"after_cutover"`
-	Timeout *Duration `toml:"timeout"`
+	// Runs before each attempt.
+	Before any `toml:"before_cutover" takes:"list"`
+	// Runs after each attempt, whether it succeeded or not.
+	After any `toml:"after_cutover" takes:"list"`
+	// The limit for each run; 1ms to 10m.
+	Timeout Duration `toml:"timeout"`
 }
 
 func (c *Config) addHooks(doc *document, f writtenHooks) (err error) {
@@ -31,9 +33,9 @@ func (c *Config) addHooks(doc *document, f writtenHooks) (err error) {
 	if c.Hooks.After, err = parseHook(doc, "after_cutover", f.After); err != nil {
 		return err
 	}
-	c.Hooks.Timeout = time.Duration(*cmp.Or(f.Timeout, new(Duration(30*time.Second))))
+	c.Hooks.Timeout = time.Duration(f.Timeout)
 	if c.Hooks.Timeout < time.Millisecond || c.Hooks.Timeout > 10*time.Minute {
-		return doc.refuse("hooks", "timeout").because("the hooks' timeout cannot be used").Then(`set it to a time from "1ms" to "10m"`)
+		return doc.refuse("hooks", "timeout").because("timeout under [hooks] is out of range").Then(`set it to a time from "1ms" to "10m"`)
 	}
 	return nil
 }

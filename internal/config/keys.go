@@ -83,11 +83,19 @@ func (p place) because(format string, args ...any) *refusal.Refusal {
 
 func (d *document) line(n int) place { return place(fmt.Sprintf("%s, line %d", d.path, n)) }
 
-func (d *document) refuse(path ...string) place {
+// lineOf is the first line that has a key, or 0.
+func (d *document) lineOf(path ...string) int {
 	for _, k := range d.keys {
 		if len(k.path) >= len(path) && slices.EqualFunc(k.path[:len(path)], path, strings.EqualFold) {
-			return d.line(k.line)
+			return k.line
 		}
+	}
+	return 0
+}
+
+func (d *document) refuse(path ...string) place {
+	if n := d.lineOf(path...); n > 0 {
+		return d.line(n)
 	}
 	return place(d.path)
 }

@@ -21,35 +21,79 @@ import (
 
 const maxFileBytes = 1 << 20
 
-// file is the TOML as written. The tags are the list of known keys.
+// file is the TOML as written. The tags are the list of known keys. make docs copies the comment above each field,
+// here and in the types of the sections, into docs/reference/configuration.md.
 type file struct {
-	BucketColumn     any                    `toml:"bucket_column"` // a name or a list of names
-	BucketBy         string                 `toml:"bucket_by"`
-	Schemas          any                    `toml:"schemas"` // a pattern or a list of patterns
-	Buckets          map[string]any         `toml:"buckets"` // the same, for each
-	Shards           map[string]string      `toml:"shards"`
-	Standbys         map[string]string      `toml:"standbys"`
-	Catalog          string                 `toml:"catalog"`
-	Direct           bool                   `toml:"direct"`
-	DefaultShard     string                 `toml:"default_shard"`
-	VersionColumn    string                 `toml:"version_column"`
-	MaxPause         Duration               `toml:"max_pause"`
-	KeepSource       Duration               `toml:"keep_source"`
-	MaxRetainedWAL   Bytes                  `toml:"max_retained_wal"`
-	MaxCopyRate      Bytes                  `toml:"max_copy_rate"`
-	CopyWorkers      *int                   `toml:"copy_workers"`
-	ChunkRows        int64                  `toml:"chunk_rows"`
-	MaxMovesPerShard int                    `toml:"max_moves_per_shard"`
-	MayDiffer        any                    `toml:"may_differ"`
-	NoVirtualColumns bool                   `toml:"no_virtual_columns"`
-	Tables           map[string]writtenRule `toml:"tables"`
-	Placement        map[string]Placement   `toml:"placement"`
-	Pinned           any                    `toml:"pinned"` // a bucket or a list of buckets
-	Isolated         any                    `toml:"isolated"`
-	Auto             Auto                   `toml:"auto"`
-	Hooks            writtenHooks           `toml:"hooks"`
-	Slots            map[string]writtenSlot `toml:"slots"`
-	Proxy            writtenProxy           `toml:"proxy"`
+	// The column that holds a row's bucket. Every table that has one of these columns moves. Required, unless buckets are whole tables.
+	BucketColumn any `toml:"bucket_column" takes:"text or list"`
+	// What a bucket is: one `"value"` of the column, a `"range"` or `"hash"` interval of it, a `"schema"`, or some `"tables"`.
+	BucketBy string `toml:"bucket_by"`
+	// With `bucket_by = "schema"`, the tenants' schemas, such as `"tenant_*"`. Otherwise all but `public` and those of extensions.
+	Schemas any `toml:"schemas" takes:"text or list"`
+	// The URL of the database that stores moves and routes. Otherwise the shard that was listed first at the first `init`.
+	Catalog string `toml:"catalog"`
+	// The URLs lead through a proxy that gives each connection its own session, as Neon's direct endpoint does. Never set it for a pooler.
+	Direct bool `toml:"direct"`
+	// The shard that owns every value or schema that is not registered yet. Run `init` after changing it.
+	DefaultShard string `toml:"default_shard"`
+	// An integer, numeric or timestamp column. An update that would lower it is checked against the source, and `verify` shows it.
+	VersionColumn string `toml:"version_column"`
+	// The longest that a cutover makes writers wait, plus one commit; 1ms to 1m. A slower cutover backs off and retries.
+	MaxPause Duration `toml:"max_pause"`
+	// How long the old copy stays on the source after a cutover.
+	KeepSource Duration `toml:"keep_source"`
+	// A move whose slot retains more WAL is cancelled. At least 1MB.
+	MaxRetainedWAL Bytes `toml:"max_retained_wal"`
+	// The most to copy per second. Otherwise there is no limit.
+	MaxCopyRate Bytes `toml:"max_copy_rate"`
+	// Connections that copy and compare at once; 1 to 32. Unless it is set, chunks of 2MB or more go one at a time.
+	CopyWorkers int `toml:"copy_workers"`
+	// Rows to copy in one transaction; up to 10,000,000.
+	ChunkRows int64 `toml:"chunk_rows"`
+	// Queued moves wait while a shard has this many in progress; 1 to 64. `move` without --detach counts, but never waits.
+	MaxMovesPerShard int `toml:"max_moves_per_shard"`
+	// Objects that are meant to differ between shards, named as `check` prints them, such as `"setting app.*"`.
+	MayDiffer any `toml:"may_differ" takes:"text or list"`
+	// Promises that no migration adds a virtual generated column during a move. On PostgreSQL 18, a role that is not
+	// a superuser needs it to move a table with `REPLICA IDENTITY FULL`.
+	NoVirtualColumns bool `toml:"no_virtual_columns"`
+	// Buckets that a plan never moves.
+	Pinned any `toml:"pinned" takes:"bucket or list"`
+	// Buckets that a plan gives a shard of their own.
+	Isolated any `toml:"isolated" takes:"bucket or list"`
+
+	// Each line is `NAME = "URL"`, with a libpq URL or `key=value` string that leads to the primary, not through a pooler.
+	// `PG*` variables, `.pgpass` and `${VARIABLE}` work; a variable for the password may hold any characters.
+	// A shard keeps the name that it had at its first `init`.
+	Shards map[string]string `toml:"shards"`
+	// Each line is `SHARD = "URL"`, and names a standby from which moves read that shard's rows.
+	Standbys map[string]string `toml:"standbys"`
+	// With `bucket_by = "tables"`, each line lists a bucket's tables: `billing = ["invoices", "billing.*"]`.
+	// Without it there is one bucket, `all`.
+	Buckets map[string]any `toml:"buckets"`
+	// A table that has rows and no bucket column needs one of these rules. Only `shared = "where_null"` combines with
+	// bucket_column. Write `[tables."sales.orders"]`; `public.` may be left out. Quote a name that contains a dot
+	// as in SQL: `[tables.'"Sales.EU"."orders"']`.
+	Tables map[string]writtenRule `toml:"tables"`
+	// What a plan may put on shard NAME.
+	Placement map[string]Placement `toml:"placement"`
+	// What `serve` does by itself. It is off unless split_above or `rebalance` is set.
+	Auto Auto `toml:"auto"`
+	// Programs that run around each attempt at a cutover. Each is a list of the program and its arguments; no shell reads it.
+	Hooks writtenHooks `toml:"hooks"`
+	// Each logical replication slot that is not bucketshift's needs such a section.
+	Slots map[string]writtenSlot `toml:"slots"`
+	// Only `bucketshift proxy` reads these.
+	Proxy writtenProxy `toml:"proxy"`
+}
+
+// defaults has the value of each key that a file leaves out.
+var defaults = file{
+	BucketBy: "value", MaxPause: Duration(500 * time.Millisecond), KeepSource: Duration(30 * time.Minute), MaxRetainedWAL: 10 << 30,
+	CopyWorkers: 4, ChunkRows: 50_000, MaxMovesPerShard: 2,
+	Auto:  Auto{Every: Duration(5 * time.Minute), By: "size"},
+	Hooks: writtenHooks{Timeout: Duration(30 * time.Second)},
+	Proxy: writtenProxy{Listen: DefaultProxyAddress, MaxWait: Duration(30 * time.Second), MaxConnections: 10_000},
 }
 
 // Load reads the file at path, else at $BUCKETSHIFT_CONFIG, else ./bucketshift.toml.
@@ -92,18 +136,14 @@ func DecodeText(in io.Reader, path string, limit int64) ([]byte, error) {
 
 // Parse checks the text of a configuration file.
 func Parse(path string, text []byte) (*Config, error) {
-	f := file{
-		MaxPause: Duration(500 * time.Millisecond), KeepSource: Duration(30 * time.Minute), MaxRetainedWAL: 10 << 30,
-		ChunkRows: 50_000, MaxMovesPerShard: 2, BucketBy: "value", Auto: Auto{Every: Duration(5 * time.Minute), By: "size"},
-	}
-	doc := scan(path, text)
+	f, doc := defaults, scan(path, text)
 	if err := doc.decode(&f); err != nil {
 		return nil, err
 	}
 	c := &Config{
 		Path: path, DefaultShard: f.DefaultShard, MaxPause: time.Duration(f.MaxPause), KeepSource: time.Duration(f.KeepSource),
 		MaxRetainedWAL: int64(f.MaxRetainedWAL), MaxCopyRate: int64(f.MaxCopyRate),
-		CopyWorkers: *cmp.Or(f.CopyWorkers, new(4)), WorkersChosen: f.CopyWorkers != nil,
+		CopyWorkers: f.CopyWorkers, WorkersChosen: doc.lineOf("copy_workers") > 0,
 		ChunkRows: f.ChunkRows, MaxMovesPerShard: f.MaxMovesPerShard, NoVirtualColumns: f.NoVirtualColumns,
 		Tables: Tables{BucketColumns: names(f.BucketColumn), VersionColumn: f.VersionColumn},
 	}

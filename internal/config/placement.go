@@ -9,9 +9,12 @@ import (
 
 // Placement is one [placement.SHARD] section: what plans may put on a shard.
 type Placement struct {
-	Weight   *float64 `toml:"weight"`   // nil is 1
-	Capacity Bytes    `toml:"capacity"` // 0 is no limit
-	Closed   bool     `toml:"closed"`   // takes no new buckets
+	// Its share relative to other shards, each of which has 1 unless set; 0.001 to 1,000,000.
+	Weight *float64 `toml:"weight"`
+	// The most that its buckets and old copies may take, as a plan measures them.
+	Capacity Bytes `toml:"capacity"`
+	// It takes no new buckets.
+	Closed bool `toml:"closed"`
 }
 
 func (c *Config) addPlacement(doc *document, f file) (err error) {

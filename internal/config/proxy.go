@@ -24,12 +24,18 @@ type Proxy struct {
 }
 
 type writtenProxy struct {
-	Listen         string    `toml:"listen"`
-	Database       string    `toml:"database"`
-	Setting        string    `toml:"setting"`
-	Comment        string    `toml:"comment"`
-	MaxWait        *Duration `toml:"max_wait"`
-	MaxConnections *int      `toml:"max_connections"`
+	// The address to listen on, unless --listen is given.
+	Listen string `toml:"listen"`
+	// The database name that clients connect to, which may hold their key: `"tenant_{key}"`.
+	Database string `toml:"database"`
+	// A setting that holds a session's key, such as `"app.tenant_id"`.
+	Setting string `toml:"setting"`
+	// The tag of a comment that holds a statement's key: `"tenant"` for `/*tenant='42'*/`.
+	Comment string `toml:"comment"`
+	// How long a statement waits for a frozen bucket or a shard that is down; 1ms to 1h. It then fails without having run.
+	MaxWait Duration `toml:"max_wait"`
+	// Further clients get SQLSTATE `53300`; up to 1,000,000.
+	MaxConnections int `toml:"max_connections"`
 }
 
 // KeyOfDatabase reports whether a database's name fits the pattern, and returns the key that it holds.
@@ -51,7 +57,7 @@ var (
 func (c *Config) addProxy(doc *document, f writtenProxy) error {
 	p := Proxy{
 		Listen: cmp.Or(f.Listen, DefaultProxyAddress), Database: f.Database, Setting: strings.ToLower(f.Setting), Comment: f.Comment,
-		MaxWait: time.Duration(*cmp.Or(f.MaxWait, new(Duration(30*time.Second)))), MaxConnections: *cmp.Or(f.MaxConnections, new(10_000)),
+		MaxWait: time.Duration(f.MaxWait), MaxConnections: f.MaxConnections,
 	}
 	_, _, badAddress := net.SplitHostPort(p.Listen)
 	for _, check := range []struct {

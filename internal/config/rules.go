@@ -30,12 +30,21 @@ type Link struct {
 
 // writtenRule is a Rule as the file has it.
 type writtenRule struct {
+	// The column that holds the bucket in this table.
 	BucketColumn string `toml:"bucket_column"`
-	Follows      any    `toml:"follows"`  // a name, a link, or a list of them
-	Shared       any    `toml:"shared"`   // a boolean, "referenced" or "where_null"
-	OwnedBy      any    `toml:"owned_by"` // a name, or a list of them
-	Home         string `toml:"home"`
-	Ignore       bool   `toml:"ignore"`
+	// Its rows move with their parents in this table. An entry is a name, or
+	// `{ table = "posts", on = { record_id = "id" }, when = { record_type = "Post" } }`, or
+	// `{ ignore = true, when = { record_type = "User" } }` for rows that stay. Up to 100.
+	Follows any `toml:"follows" takes:"entry or list"`
+	// Its rows are copied when the bucket's rows in these tables refer to them. Up to 100.
+	OwnedBy any `toml:"owned_by" takes:"text or list"`
+	// `true` copies all its rows, and `"referenced"` those that the bucket refers to. `"where_null"` moves the rows
+	// that have a bucket, and copies those with NULL.
+	Shared any `toml:"shared" takes:"boolean or text"`
+	// The only shard on which it is written. The others subscribe to it.
+	Home string `toml:"home"`
+	// Moves leave it alone.
+	Ignore bool `toml:"ignore"`
 }
 
 const (

@@ -22,6 +22,8 @@ const (
 
 // writtenSlot is one [slots.NAME] section.
 type writtenSlot struct {
+	// `"application"` if its reader follows all shards and must see only the application's writes; `"everything"` if it
+	// mirrors one shard; `"marked"` if it filters by replication origin itself. Required.
 	Sees string `toml:"sees"`
 }
 

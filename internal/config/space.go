@@ -8,12 +8,17 @@ import (
 
 // Auto is the [auto] section: what serve does by itself.
 type Auto struct {
-	Every      Duration `toml:"every"`
-	By         string   `toml:"by"`          // the measure of a plan
-	SplitAbove Bytes    `toml:"split_above"` // 0 neither splits nor merges by size
-	Rebalance  bool     `toml:"rebalance"`
-	// As the flags of rebalance; 0 is their default.
-	CanaryPause   Duration `toml:"canary_pause"`
+	// The time between rounds; at least 100ms. Each round samples the tables, as `plan` does.
+	Every Duration `toml:"every"`
+	// What to even out: `"size"`, `"load"` or `"count"`.
+	By string `toml:"by"`
+	// Split any larger range or hash bucket, and merge neighbours that together are under an eighth of this.
+	SplitAbove Bytes `toml:"split_above"`
+	// Rebalance when a shard is over 10% from its share.
+	Rebalance bool `toml:"rebalance"`
+	// As --canary-pause of `rebalance`.
+	CanaryPause Duration `toml:"canary_pause"`
+	// As --canary-latency of `rebalance`.
 	CanaryLatency Duration `toml:"canary_latency"`
 }
 

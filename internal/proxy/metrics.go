@@ -34,14 +34,14 @@ func newMetrics() *metrics {
 	}
 	m.sessions = with.NewGauge(prometheus.GaugeOpts{Name: prefix + "sessions", Help: "Clients that are logged in."})
 	m.connections = with.NewGaugeVec(prometheus.GaugeOpts{Name: prefix + "server_connections", Help: "Open connections to each shard."}, []string{"shard"})
-	guards := counters("guards_total", "Guards that were passed.", "mode")
+	guards := counters("guards_total", "Calls of the guard that succeeded, for a read or a write.", "mode")
 	m.writes, m.reads = guards.WithLabelValues("write"), guards.WithLabelValues("read")
 	m.requests = counters("round_trips_total", "Requests to shards, the proxy's own included.").WithLabelValues()
-	m.retries = counters("retries_total", "Statements that were sent again, because they had not run.", "reason")
+	m.retries = counters("retries_total", "Statements sent again after the guard's refusal, CONFLICT or UNREACHABLE.", "reason")
 	m.errors = counters("refusals_total", "Statements that the proxy has refused.", "sqlstate")
 	m.endings = counters("disconnects_total", "Logins and sessions that ended with an error.", "sqlstate")
 	m.waits = with.NewHistogram(prometheus.HistogramOpts{
-		Name: prefix + "wait_seconds", Help: "From a statement's first refusal until a guard let it pass.",
+		Name: prefix + "wait_seconds", Help: "A histogram of the time from a statement's first refusal until a shard accepted it.",
 		Buckets: prometheus.ExponentialBuckets(0.001, 4, 9),
 	})
 	return m

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"maps"
 	"net/http"
 	"strconv"
 	"time"
@@ -42,17 +41,12 @@ func (s scrape) Collect(out chan<- prometheus.Metric) {
 	}
 }
 
-func (s *scrape) add(kind prometheus.ValueType, name, help string, labels prometheus.Labels, value float64) {
-	desc := prometheus.NewDesc("bucketshift_"+name, help, nil, labels)
-	metric, err := prometheus.NewConstMetric(desc, kind, value)
+func (s *scrape) add(m metric, value float64, labels ...string) {
+	sample, err := prometheus.NewConstMetric(m.desc, m.kind, value, labels...)
 	if err != nil {
-		metric = prometheus.NewInvalidMetric(desc, err)
+		sample = prometheus.NewInvalidMetric(m.desc, err)
 	}
-	*s = append(*s, metric)
-}
-
-func (s *scrape) gauge(name, help string, labels prometheus.Labels, value float64) {
-	s.add(prometheus.GaugeValue, name, help, labels, value)
+	*s = append(*s, sample)
 }
 
 func oneIf(condition bool) float64 {
@@ -67,18 +61,16 @@ func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
 	defer cancel()
 	var out scrape
 	err := s.readCatalog(ctx, &out)
-	out.gauge("catalog_up", "1 if the catalog answered this scrape.", nil, oneIf(err == nil))
-	out.gauge("max_retained_wal_bytes", "The setting max_retained_wal.", nil, float64(s.control.Config.MaxRetainedWAL))
+	out.add(catalogUpMetric, oneIf(err == nil))
+	out.add(maxRetainedWALBytesMetric, float64(s.control.Config.MaxRetainedWAL))
 	homes := s.service.Homes.Report()
 	out.homes(s.control.Config.ShardNames(), homes)
 	if retained := s.service.Sweeper.RetainedWAL(); retained != nil {
 		for _, name := range s.control.Config.ShardNames() {
 			bytes, up := retained[name]
-			shard := prometheus.Labels{"shard": name}
-			out.gauge("shard_up", "1 if the shard answered when it was last asked.", shard, oneIf(up))
+			out.add(shardUpMetric, oneIf(up), name)
 			if up {
-				out.gauge("shard_retained_wal_bytes", "WAL that this cluster's slots keep on the shard, driven or not.", shard,
-					float64(max(bytes, homes.Retained[name])))
+				out.add(shardRetainedWALBytesMetric, float64(max(bytes, homes.Retained[name])), name)
 			}
 		}
 	}
@@ -88,9 +80,9 @@ func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
 		counts[u.Kind]++
 	}
 	for _, kind := range cluster.OwnerFaults {
-		out.gauge("unsettled_buckets", "Buckets that a failover or a restore has left unsettled, by kind.", prometheus.Labels{"kind": string(kind)}, counts[kind])
+		out.add(unsettledBucketsMetric, counts[kind], string(kind))
 	}
-	out.add(prometheus.CounterValue, "recoveries_total", "Steps that this process has taken to recover buckets, beside those of its moves.", nil, float64(steps))
+	out.add(recoveriesMetric, float64(steps))
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(out)
 	promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}).ServeHTTP(w, r)
@@ -102,15 +94,13 @@ func (s *server) readCatalog(ctx context.Context, out *scrape) error {
 		return err
 	}
 	for _, phase := range phases {
-		out.gauge("moves", "Moves in the catalog, by phase.", prometheus.Labels{"phase": string(phase)}, float64(totals.Moves[phase]))
+		out.add(movesMetric, float64(totals.Moves[phase]), string(phase))
 	}
 	for _, name := range s.control.Config.ShardNames() {
-		out.gauge("shard_buckets", "Buckets that the shard owns.", prometheus.Labels{"shard": name}, float64(totals.Buckets[name]))
+		out.add(shardBucketsMetric, float64(totals.Buckets[name]), name)
 	}
-	out.gauge("refused_cleanups", "Old copies that stay because their cleanup was refused.", nil, float64(totals.RefusedCleanups))
-	*out = append(*out, prometheus.MustNewConstHistogram(
-		prometheus.NewDesc("bucketshift_pause_seconds", "How long each cutover held its bucket's writers.", nil, nil),
-		totals.Pauses, totals.PauseSeconds, totals.PausesUpTo))
+	out.add(refusedCleanupsMetric, float64(totals.RefusedCleanups))
+	*out = append(*out, prometheus.MustNewConstHistogram(pauseMetric.desc, totals.Pauses, totals.PauseSeconds, totals.PausesUpTo))
 
 	run, err := rebalance.Brief(ctx, s.control.Cluster, 0)
 	if err != nil {
@@ -119,21 +109,21 @@ func (s *server) readCatalog(ctx context.Context, out *scrape) error {
 	if run == nil || !run.Live {
 		run = &rebalance.Run{}
 	}
-	out.gauge("rebalance_moves_left", "Moves that the live rebalance has yet to finish.", nil, float64(run.MovesTotal-run.MovesDone-run.MovesSkipped))
-	out.gauge("rebalance_stopped", "1 if a failure or its canary has stopped the live rebalance.", nil, oneIf(run.State == rebalance.Stopped))
+	out.add(rebalanceMovesLeftMetric, float64(run.MovesTotal-run.MovesDone-run.MovesSkipped))
+	out.add(rebalanceStoppedMetric, oneIf(run.State == rebalance.Stopped))
 
 	auto, err := rebalance.ReadAuto(ctx, s.control.Cluster, 1)
 	if err != nil {
 		return err
 	}
-	out.gauge("auto_stopped", "1 if a failure has stopped [auto].", nil, oneIf(auto.On && auto.Stopped != nil))
+	out.add(autoStoppedMetric, oneIf(auto.On && auto.Stopped != nil))
 
 	old, err := s.control.Catalog.OldCopies(ctx, s.control.Config.KeepSource)
 	if err != nil {
 		return err
 	}
 	for _, copies := range old {
-		out.gauge("shard_old_copies", "Buckets of which the shard keeps an old copy.", prometheus.Labels{"shard": copies.Shard}, float64(copies.Buckets))
+		out.add(shardOldCopiesMetric, float64(copies.Buckets), copies.Shard)
 	}
 	groups, err := s.control.Catalog.RecentGroups(ctx, 1)
 	if err != nil {
@@ -150,7 +140,7 @@ func (s *server) readCatalog(ctx context.Context, out *scrape) error {
 	for _, m := range moves {
 		if labels := [3]string{m.Bucket, m.Source, m.Target}; !seen[labels] {
 			seen[labels] = true
-			out.series("move_", prometheus.Labels{"bucket": m.Bucket, "source": m.Source, "target": m.Target}, m.AsGroup(), m.Failure != nil)
+			out.series("move_", "bucket", m.Bucket, progress{m.AsGroup(), m.Failure != nil})
 		}
 	}
 	return err
@@ -163,49 +153,30 @@ func (s *scrape) homes(shards []string, report home.Report) {
 		synchronous[sub.Home] = sub.Synchronous
 	}
 	for condition, n := range report.Counts() {
-		s.gauge("home_subscriptions", "Subscriptions to home tables, by state.", prometheus.Labels{"state": string(condition)}, float64(n))
+		s.add(homeSubscriptionsMetric, float64(n), string(condition))
 	}
 	for _, name := range shards {
-		shard := prometheus.Labels{"shard": name}
-		s.gauge("home_lag_bytes", "WAL of a home that the shard's subscription has yet to confirm.", shard, float64(lags[name]))
-		s.gauge("home_synchronous_standby", "1 if the shard is a home that takes a subscription for a synchronous standby.", shard, oneIf(synchronous[name]))
+		s.add(homeLagBytesMetric, float64(lags[name]), name)
+		s.add(homeSynchronousStandbyMetric, oneIf(synchronous[name]), name)
 	}
 }
 
 // group has a move's series under its own prefix, and counts its buckets.
 func (s *scrape) group(g catalog.Group) {
-	labels := prometheus.Labels{"group": strconv.FormatInt(g.ID, 10), "source": g.Source, "target": g.Target}
-	s.series("group_", labels, g, g.Live && g.Refused+g.Stopped > 0)
+	id := strconv.FormatInt(g.ID, 10)
+	s.series("group_", "group", id, progress{g, g.Live && g.Refused+g.Stopped > 0})
 	for state, n := range map[string]int{"all": g.Buckets, "live": g.LiveBuckets, "moved": g.Moved, "held": g.Held, "cancelled": g.Cancelled, "refused": g.Refused} {
-		s.gauge("group_buckets", "The group's buckets, by state. One can be in several.", with(labels, "state", state), float64(n))
+		s.add(groupBucketsMetric, float64(n), id, g.Source, g.Target, state)
 	}
 }
 
-func with(labels prometheus.Labels, name, value string) prometheus.Labels {
-	more := maps.Clone(labels)
-	more[name] = value
-	return more
-}
-
-func (s *scrape) series(prefix string, labels prometheus.Labels, m catalog.Group, failed bool) {
-	s.gauge(prefix+"phase", "1 for the phase that the move is in.", with(labels, "phase", string(m.Phase)), 1)
-	gauge := func(name, help string, value float64) { s.gauge(prefix+name, help, labels, value) }
-	counter := func(name, help string, value int64) {
-		s.add(prometheus.CounterValue, prefix+name+"_total", help, labels, float64(value))
+// series adds the figures of a move or a group, which the label names.
+func (s *scrape) series(prefix, label, name string, p progress) {
+	for _, f := range figures {
+		labels, values := []string{label, "source", "target"}, []string{name, p.Source, p.Target}
+		if f.name == "phase" {
+			labels, values = append(labels, "phase"), append(values, string(p.Phase))
+		}
+		s.add(newMetric(prefix+f.name, f.help, labels...), f.value(p), values...)
 	}
-	gauge("live", "1 while the move has work left.", oneIf(m.Live))
-	gauge("driven", "1 while a process holds the move's lease.", oneIf(m.Driver != nil))
-	gauge("paused", "1 while the move is paused.", oneIf(m.Live && m.Paused))
-	gauge("failed", "1 if the move has stopped or its last goal was refused.", oneIf(failed))
-	gauge("rows", "Rows that the copy expects.", float64(m.RowsTotal))
-	counter("copied_rows", "Rows copied.", m.RowsCopied)
-	counter("copied_bytes", "Bytes copied.", m.BytesCopied)
-	gauge("lag_bytes", "WAL that the target has yet to reach; 0 for an idle bucket.", float64(m.LagBytes))
-	gauge("lag_seconds", "The age of that WAL.", m.LagSeconds)
-	counter("changes_produced", "Changes that the stream has delivered.", m.ChangesProduced)
-	counter("changes_applied", "Changes that the target has committed.", m.ChangesApplied)
-	gauge("retained_wal_bytes", "WAL that the move's slot keeps on the source, as its driver last saw.", float64(m.RetainedWALBytes))
-	gauge("dirty_keys", "Keys that have changed since they were compared.", float64(m.DirtyKeys))
-	gauge("mismatches", "Keys that differ between the copies.", float64(m.Mismatches))
-	counter("unguarded_writes", "Batches with a write that skipped the guard.", m.UnguardedWrites)
 }

@@ -530,7 +530,7 @@ components:
       required: &moveFields [id, bucket, source, target, phase, goal, live, pause_ms, rows_copied, lag_bytes, retained_wal_bytes, driver, waiting_for, error]
       properties: &moveProperties
         id: *integer
-        group: { type: integer, format: int64, description: "Moves of one group share a driver, a slot and a proof. While one is live, its figures are the group's." }
+        group: { type: integer, format: int64, description: "Moves of one group share a process, a slot and a comparison. An unfinished move shows the group's figures." }
         group_size: *integer
         bucket: *bucket
         source: *string
@@ -540,34 +540,34 @@ components:
         live: { type: boolean, description: "Work is left, if only to drop the slot." }
         paused: &boolean { type: boolean }
         rollback: *boolean
-        pause_ms: { type: number, nullable: true, description: "How long the cutover held the bucket's writers." }
-        rows_total: *integer
-        rows_copied: *integer
-        rows_covered: { type: integer, format: int64, description: "Of rows_total, whether they were copied or found to be there." }
+        pause_ms: { type: number, nullable: true, description: "How long the cutover made writers wait; null if the process died meanwhile." }
+        rows_total: { type: integer, format: int64, description: "Rows that the copy expects." }
+        rows_copied: { type: integer, format: int64, description: "Rows that had to be written." }
+        rows_covered: { type: integer, format: int64, description: "How many of rows_total were copied, or were there already." }
         bytes_copied: *integer
-        rows_verified: *integer
-        lag_bytes: *integer
+        rows_verified: { type: integer, format: int64, description: "Rows compared so far." }
+        lag_bytes: { type: integer, format: int64, description: "WAL that the target is behind; 0 while that is under 0.7 s." }
         lag_seconds: &number { type: number }
-        retained_wal_bytes: *integer
+        retained_wal_bytes: { type: integer, format: int64, description: "WAL that the slot retains on the source." }
         changes_produced: *integer
         changes_applied: *integer
-        dirty_keys: *integer
-        mismatches: *integer
-        unguarded_writes: *integer
-        waiting_for: *maybeString
-        remedy: { type: string, description: What a person can do about that wait. }
+        dirty_keys: { type: integer, format: int64, description: "Keys that have changed since they were compared." }
+        mismatches: { type: integer, format: int64, description: "Keys that differ." }
+        unguarded_writes: { type: integer, format: int64, description: "Batches with a write that skipped the guard." }
+        waiting_for: { type: string, nullable: true, description: "The cause of a wait, with the blocking pids." }
+        remedy: { type: string, description: What you can do about waiting_for. }
         option: *option
-        obstacle: { type: string, description: "What would refuse the cutover, if the wait is for a person to remove that." }
-        comparing: { type: boolean, description: A verify that was asked for has yet to be answered. }
-        copy_kept: {type: boolean}
+        obstacle: { type: string, description: "What would refuse the cutover until you remove it." }
+        comparing: { type: boolean, description: A `verify` has not finished yet. }
+        copy_kept: { type: boolean, description: "`cancel` has left the rows on the target, since they may hold a write that the owner lacks." }
         standby_trouble: { type: string, description: "Why bulk reads have gone back from the source's standby to its primary." }
-        driver: &driver { type: object, nullable: true, properties: { process: *string, heartbeat: *time } }
-        error: *maybeString
+        driver: &driver { type: object, nullable: true, description: "The `process` that is running the move and its `heartbeat`, or null.", properties: { process: *string, heartbeat: *time } }
+        error: { type: string, nullable: true, description: "Why the move stopped, or its last cutover or cancel was refused." }
         error_option: *option
         created_at: *time
         cutover_at: &maybeTime { type: string, format: date-time, nullable: true }
         ended_at: *time
-        history: { type: array, items: { type: object, properties: { at: *time, text: *string } } }
+        history: { type: array, description: "The steps so far; only when one bucket or move is asked for.", items: { type: object, properties: { at: *time, text: *string } } }
     QueuedMove:
       type: object
       required: *moveFields
