@@ -35,7 +35,7 @@ func TestKilledRebalanceCarriesOnAndLosesNothing(t *testing.T) {
 	p.Await(hook.Copied)
 	p.Signal(os.Interrupt)
 	p.Release(hook.Copied)
-	p.Wait().Expect(refusal.Interrupted, "to carry on")
+	p.Wait().Expect(refusal.Interrupted, "to continue")
 
 	// Two at once share the work. One that comes too late finds nothing to move.
 	first, second := c.Start(args), c.Start(args)
