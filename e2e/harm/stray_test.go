@@ -167,24 +167,26 @@ func TestStrayWriteDuringCleanupIsKept(t *testing.T) {
 		"update of a follower":       {begun, "UPDATE lines SET note = 'stray' WHERE id = (SELECT max(id) FROM lines)"},
 		"insert of a late follower":  {ordersBegun, "INSERT INTO lines SELECT 1, max(id), 'stray' FROM orders"},
 	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			c := withTables(t, "[tables.lines]\nfollows = \"orders\"\n", tables, rows)
-			old := c.DB("s0")
-			c.Move(bucket, "s1")
-			cleanup := c.Start([]string{"cleanup", bucket, "--now"}, pgtest.HoldAt(hook.BatchDeleted))
-			for cleanup.Await(hook.BatchDeleted); old.Value(test.once) != "t"; cleanup.Await(hook.BatchDeleted) {
-				cleanup.Next(hook.BatchDeleted)
-			}
-			old.Exec("SET session_replication_role = replica; " + test.write) // or the cleanup's trigger would refuse an INSERT
-			wantValue(t, old, kept, "1")
-			cleanup.Release(hook.BatchDeleted)
-			cleanup.Wait().Expect(refusal.Refused, "--force")
-			c.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "--force")
-			wantValue(t, old, kept, "1")
+		for way, index := range map[string]string{"by place": "", "by range": "; CREATE INDEX ON orders (bucket, id)"} {
+			t.Run(name+"/"+way, func(t *testing.T) {
+				t.Parallel()
+				c := withTables(t, "[tables.lines]\nfollows = \"orders\"\n", tables+index, rows)
+				old := c.DB("s0")
+				c.Move(bucket, "s1")
+				cleanup := c.Start([]string{"cleanup", bucket, "--now"}, pgtest.HoldAt(hook.BatchDeleted))
+				for cleanup.Await(hook.BatchDeleted); old.Value(test.once) != "t"; cleanup.Await(hook.BatchDeleted) {
+					cleanup.Next(hook.BatchDeleted)
+				}
+				old.Exec("SET session_replication_role = replica; " + test.write) // or the cleanup's trigger would refuse an INSERT
+				wantValue(t, old, kept, "1")
+				cleanup.Release(hook.BatchDeleted)
+				cleanup.Wait().Expect(refusal.Refused, "--force")
+				c.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "--force")
+				wantValue(t, old, kept, "1")
 
-			c.Must("cleanup", bucket, "--now", "--force")
-			wantValue(t, old, "SELECT id FROM orders UNION ALL SELECT id FROM lines UNION ALL SELECT id FROM drafts", "")
-		})
+				c.Must("cleanup", bucket, "--now", "--force")
+				wantValue(t, old, "SELECT id FROM orders UNION ALL SELECT id FROM lines UNION ALL SELECT id FROM drafts", "")
+			})
+		}
 	}
 }

@@ -21,14 +21,14 @@ import (
 
 // deleteBatch is one transaction. It deletes the rows, and takes them out of their buckets' records.
 func (d *deleter) deleteBatch(ctx context.Context, c Copy, parts []*part, batch []run) error {
-	byPart, left := map[*part][]located{}, Records{}
+	byPart, left := map[*part][]run{}, Records{}
 	for _, r := range batch {
 		bucket := c.Scope.Buckets()[r.bucket()]
 		if left[bucket] == nil {
 			left[bucket] = &Record{Move: d.Records[bucket].Move, Digests: maps.Clone(d.Records[bucket].Digests)}
 		}
-		left[bucket].subtract(r.part.Table, digestOf(r.rows))
-		byPart[r.part] = append(byPart[r.part], r.rows...)
+		left[bucket].subtract(r.part.Table, r.digest())
+		byPart[r.part] = append(byPart[r.part], r)
 	}
 	c = c.only(slices.Collect(maps.Keys(left)))
 	if err := d.ConfirmOwners(ctx, c.Scope.Buckets()); err != nil {
@@ -64,24 +64,24 @@ func (r *Record) subtract(t *schema.Table, deleted verify.Digest) {
 
 // deleteRows fails unless it has deleted every row that was listed. It goes in the order of the parts, which has followers first.
 // It returns the values by which those rows have referred to owned ones.
-func (c Copy) deleteRows(ctx context.Context, tx *pipeline.Tx, parts []*part, byPart map[*part][]located) (shared.References, error) {
+func (c Copy) deleteRows(ctx context.Context, tx *pipeline.Tx, parts []*part, byPart map[*part][]run) (shared.References, error) {
 	deleted, links := make([]int64, len(parts)), map[*schema.ForeignKey][]change.Key{}
 	references := shared.References{}
 	tx.Add(`SELECT set_config('enable_seqscan', 'off', true)`) // or a small table is read whole for each batch
+	listed := make([]int64, len(parts))
 	for i, p := range parts {
-		byLeaf := map[uint32][]located{}
-		for _, row := range byPart[p] {
-			byLeaf[row.leaf] = append(byLeaf[row.leaf], row)
+		for _, r := range byPart[p] {
+			listed[i] += r.count()
 		}
-		for _, rows := range byLeaf {
-			c.askDelete(tx, p, rows, links, references).Affected(&deleted[i])
+		for _, which := range c.selections(byPart[p]) {
+			askDelete(tx, p.Table, which, links, references).Affected(&deleted[i])
 		}
 	}
 	if err := tx.Flush(ctx); err != nil {
 		return nil, err
 	}
 	for i, p := range parts {
-		if deleted[i] != int64(len(byPart[p])) {
+		if deleted[i] != listed[i] {
 			return nil, changedIn(p.Table)
 		}
 	}
@@ -94,18 +94,41 @@ func (c Copy) deleteRows(ctx context.Context, tx *pipeline.Tx, parts []*part, by
 	return references, tx.Flush(ctx)
 }
 
-// askDelete queues the deleting of rows in one leaf, and collects the values by which followers would name them, and they name owned rows. It spares a
-// row that was written since the listing: that has the id of a transaction which the listing could not see.
-func (c Copy) askDelete(tx *pipeline.Tx, p *part, rows []located, links, references map[*schema.ForeignKey][]change.Key) *pipeline.Statement {
-	t, leaf, be := p.Table, rows[0].leaf, binary.BigEndian
-	places, writers := make([]byte, 0, 6*len(rows)), make([]uint32, len(rows))
-	for i, row := range rows {
-		places, writers[i] = be.AppendUint16(be.AppendUint32(places, row.block), row.item), row.xmin
+// selection is a condition on the alias t, with its parameters.
+type selection struct {
+	where string
+	args  []pipeline.Arg
+}
+
+// selections names the rows of some runs of one part: by the part's range, or by their places in each leaf.
+// It spares a row that was written since the listing, which has the id of a transaction that the listing could not see.
+func (c Copy) selections(runs []run) (all []selection) {
+	writtenBy := func(xids []uint32) pipeline.Arg { return pipeline.Text(pg.OIDArray(xids)) }
+	byLeaf := map[uint32][]located{}
+	for _, r := range runs {
+		if r.rows == nil {
+			return []selection{{"t.xmin = ANY ($1::xid[]) AND " + c.Scope.InRange(r.part.Range, "t"), []pipeline.Arg{writtenBy(r.listing.writers)}}}
+		}
+		for _, row := range r.rows {
+			byLeaf[row.leaf] = append(byLeaf[row.leaf], row)
+		}
 	}
-	slices.Sort(writers)
-	sql := fmt.Sprintf(`
-		DELETE FROM %s t WHERE t.ctid = ANY ($1::tid[]) AND t.tableoid = $2 AND pg_relation_filenode($2) = $3 AND t.xmin = ANY ($4::xid[]) AND %s`,
-		t.From(), c.Scope.Filter(t, "t"))
+	for leaf, rows := range byLeaf {
+		places, writers, be := make([]byte, 0, 6*len(rows)), make([]uint32, len(rows)), binary.BigEndian
+		for i, row := range rows {
+			places, writers[i] = be.AppendUint16(be.AppendUint32(places, row.block), row.item), row.xmin
+		}
+		all = append(all, selection{
+			"t.ctid = ANY ($1::tid[]) AND t.tableoid = $2 AND pg_relation_filenode($2) = $3 AND t.xmin = ANY ($4::xid[]) AND " + c.Scope.Filter(runs[0].part.Table, "t"),
+			[]pipeline.Arg{pipeline.Packed(pgtype.TIDOID, 6, places), pipeline.Int(int64(leaf)), pipeline.Int(runs[0].listing.files[leaf]), writtenBy(distinct(writers))},
+		})
+	}
+	return all
+}
+
+// askDelete queues the deleting of rows, and collects the values by which followers would name them, and they name owned rows.
+func askDelete(tx *pipeline.Tx, t *schema.Table, which selection, links, references map[*schema.ForeignKey][]change.Key) *pipeline.Statement {
+	sql := fmt.Sprintf("DELETE FROM %s t WHERE %s", t.From(), which.where)
 	var returned []*schema.Column
 	owning := shared.Owning(t)
 	for _, fk := range t.Followers {
@@ -117,8 +140,7 @@ func (c Copy) askDelete(tx *pipeline.Tx, p *part, rows []located, links, referen
 	if returned != nil {
 		sql += " RETURNING " + schema.Select("t", returned)
 	}
-	return tx.Once(sql, pipeline.Packed(pgtype.TIDOID, 6, places), pipeline.Int(int64(leaf)), pipeline.Int(p.files[leaf]), pipeline.Text(pg.OIDArray(slices.Compact(writers)))).
-		About(t).Each(func(row pipeline.Row) {
+	return tx.Once(sql, which.args...).About(t).Each(func(row pipeline.Row) {
 		collect := func(keys []*schema.ForeignKey, into map[*schema.ForeignKey][]change.Key) {
 			for _, fk := range keys {
 				if value := row[:len(fk.Columns)]; !value.HasNull() {

@@ -71,6 +71,8 @@ func (c Copy) Delete(ctx context.Context, deletion Deletion) (Obstacles, error) 
 	return d.obstacles, nil
 }
 
+func (d *deleter) batchRows() int64 { return min(d.MaxRows, rowsPerDelete) }
+
 func (d *deleter) unhindered(buckets []string) []string {
 	return slices.DeleteFunc(slices.Clone(buckets), func(bucket string) bool { return d.obstacles[bucket] != nil })
 }
@@ -126,25 +128,25 @@ func (d *deleter) blame(ctx context.Context, all Copy, set *bucketSet, kept shar
 
 func (d *deleter) read(ctx context.Context, c Copy, set *bucketSet) (*Reading, Obstacles, error) {
 	if !d.Force {
-		return c.check(ctx, set, d.Records, true)
+		return c.check(ctx, set, d.Records, d.batchRows())
 	}
-	reading, err := c.read(ctx, func(*schema.Table) Form { return FormOf(nil) }, true)
+	reading, err := c.read(ctx, func(*schema.Table) Form { return FormOf(nil) }, d.batchRows())
 	return reading, nil, err
 }
 
 func (d *deleter) deleteRead(ctx context.Context, c Copy, reading *Reading) error {
 	var parts []*part
-	var rows int64
+	var bytes int64
 	for _, t := range c.childrenFirst() {
 		for _, p := range reading.parts {
 			if p.Table != t || p.digest.Rows == 0 {
 				continue
 			}
-			if rows += p.digest.Rows; rows > rowsPerListing {
+			if bytes += p.listingBytes(p.digest.Rows); bytes > bytesPerListing {
 				if err := d.deleteParts(ctx, c, parts); err != nil {
 					return err
 				}
-				parts, rows = nil, p.digest.Rows
+				parts, bytes = nil, p.listingBytes(p.digest.Rows)
 			}
 			parts = append(parts, p)
 		}
@@ -158,23 +160,24 @@ func (d *deleter) deleteRead(ctx context.Context, c Copy, reading *Reading) erro
 
 // deleteParts goes bucket by bucket, so that a batch rewrites few records.
 func (d *deleter) deleteParts(ctx context.Context, c Copy, parts []*part) error {
-	if err := c.listAgain(ctx, slices.DeleteFunc(slices.Clone(parts), func(p *part) bool { return p.rows != nil })); err != nil {
+	if err := c.listAgain(ctx, slices.DeleteFunc(slices.Clone(parts), func(p *part) bool { return p.listing != nil })); err != nil {
 		return err
 	}
 	var runs []run
 	for _, p := range parts {
-		runs, p.rows = append(runs, p.runs()...), nil
+		runs = append(runs, p.runs()...)
+		p.listing = nil
 	}
 	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(a.bucket(), b.bucket()) })
 	for len(runs) > 0 {
 		var batch []run
-		batch, runs = nextBatch(runs, min(d.MaxRows, rowsPerDelete))
+		batch, runs = nextBatch(runs, d.batchRows())
 		began := time.Now()
 		if err := d.deleteBatch(ctx, c, parts, batch); err != nil {
 			return err
 		}
 		for _, r := range batch {
-			d.done += int64(len(r.rows))
+			d.done += r.count()
 		}
 		d.Progress(d.done, max(d.done, d.total))
 		hook.At(hook.BatchDeleted)
@@ -190,12 +193,17 @@ func nextBatch(runs []run, maxRows int64) (batch, rest []run) {
 	var locks schema.LockTally
 	for bytes := int64(bytesPerDelete); len(runs) > 0 && maxRows > 0 && bytes > 0 && locks.Count < schema.LocksByKey; {
 		r := runs[0]
-		n := min(int64(len(r.rows)), maxRows, bytes/r.part.Width+1)
-		batch, maxRows, bytes = append(batch, run{r.part, r.rows[:n]}), maxRows-n, bytes-n*r.part.Width
-		locks.Add(r.part.Table)
-		if runs[0].rows = r.rows[n:]; len(runs[0].rows) == 0 {
+		n := min(r.count(), maxRows, bytes/r.part.Width+1)
+		switch {
+		case n == r.count(), r.rows == nil && batch == nil:
 			runs = runs[1:]
+		case r.rows == nil: // a range is not divided
+			return batch, runs
+		default:
+			r.rows, runs[0].rows = r.rows[:n], r.rows[n:]
 		}
+		batch, maxRows, bytes = append(batch, r), maxRows-n, bytes-n*r.part.Width
+		locks.Add(r.part.Table)
 	}
 	return batch, runs
 }
@@ -206,7 +214,7 @@ func (c Copy) listAgain(ctx context.Context, parts []*part) error {
 		if err := c.list(ctx, some); err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(some, func(p *part) bool { return digestOf(p.rows) != p.digest }); i >= 0 {
+		if i := slices.IndexFunc(some, func(p *part) bool { return p.listing.digest != p.digest }); i >= 0 {
 			return changedIn(some[i].Table)
 		}
 	}

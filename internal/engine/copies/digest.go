@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/engine/pace"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy"
 	"github.com/bucketshift/bucketshift/verify"
 )
@@ -56,9 +57,9 @@ type part struct {
 	copier.Piece
 	form   Form
 	digest verify.Digest // of all the buckets together
-	// Only a part that has been listed has these.
-	rows  []located
-	files map[uint32]int64 // each leaf's relfilenode
+	// byRange says that an index finds the part's rows and one batch can delete them all, so their places are not needed.
+	byRange bool
+	listing *listing // nil unless it has been listed
 }
 
 func (r *Reading) add(p *part, bucket string, digest verify.Digest) {
@@ -77,29 +78,37 @@ func (d Digests) Add(t *schema.Table, form Form, digest verify.Digest) {
 
 // Read digests the copy, with one pass over each table.
 func (c Copy) Read(ctx context.Context) (*Reading, error) {
-	return c.read(ctx, func(t *schema.Table) Form { return FormOf(t.Columns) }, false)
+	return c.read(ctx, func(t *schema.Table) Form { return FormOf(t.Columns) }, 0)
 }
 
-// read also lists the rows if that is wanted and they are few enough, so that deleting them takes no second pass.
-func (c Copy) read(ctx context.Context, form func(*schema.Table) Form, list bool) (*Reading, error) {
-	pieces, err := copier.Split(ctx, c.DB, c.Scope, c.Layout.Moving, digestSizes)
+// read takes the rows of a batch, or 0 unless they are to be deleted. It then lists them if they are few enough, so that deleting takes no second pass.
+func (c Copy) read(ctx context.Context, form func(*schema.Table) Form, batchRows int64) (*Reading, error) {
+	sizes := digestSizes
+	if batchRows > 0 && !c.Scope.Many() {
+		sizes.Ordered = copier.Size{Rows: batchRows, Bytes: bytesPerDelete}
+	}
+	pieces, err := copier.Split(ctx, c.DB, c.Scope, c.Layout.Moving, sizes)
 	if err != nil {
 		return nil, err
 	}
-	var rows int64
-	for _, piece := range pieces {
-		rows += piece.Rows
+	parts := partsOf(pieces, form)
+	var bytes int64
+	for _, p := range parts {
+		t := p.Table
+		p.byRange = !c.Scope.Many() && t.Follows == nil && (t.Indexed() || t.Walked()) && p.Rows <= batchRows && p.Volume() <= bytesPerDelete
+		bytes += p.listingBytes(p.Rows)
 	}
-	return c.readPieces(ctx, pieces, form, list && rows <= rowsPerListing)
+	return c.readParts(ctx, parts, batchRows > 0 && bytes <= bytesPerListing)
 }
 
-func (c Copy) readPieces(ctx context.Context, pieces []copier.Piece, form func(*schema.Table) Form, list bool) (*Reading, error) {
-	r := &Reading{Digests: map[string]Digests{}}
+func partsOf(pieces []copier.Piece, form func(*schema.Table) Form) []*part {
+	return seq.Map(pieces, func(piece copier.Piece) *part { return &part{Piece: piece, form: form(piece.Table)} })
+}
+
+func (c Copy) readParts(ctx context.Context, parts []*part, list bool) (*Reading, error) {
+	r := &Reading{Digests: map[string]Digests{}, parts: parts}
 	for _, bucket := range c.Scope.Buckets() {
 		r.Digests[bucket] = Digests{}
-	}
-	for _, piece := range pieces {
-		r.parts = append(r.parts, &part{Piece: piece, form: form(piece.Table)})
 	}
 	return r, pace.Each(ctx, c.Gate, bundles(r.parts), func(ctx context.Context, parts []*part) (int64, error) {
 		if !list {
@@ -110,7 +119,7 @@ func (c Copy) readPieces(ctx context.Context, pieces []copier.Piece, form func(*
 		}
 		for _, p := range parts {
 			for _, run := range p.runs() {
-				r.add(p, c.Scope.Buckets()[run.bucket()], digestOf(run.rows))
+				r.add(p, c.Scope.Buckets()[run.bucket()], run.digest())
 			}
 		}
 		return 0, nil
@@ -146,10 +155,7 @@ func (c Copy) bucket(value []byte) (string, error) {
 	return bucket, nil
 }
 
-// So many rows are listed at once to be deleted, at 24 bytes each. Several buckets are read together only up to that.
-const rowsPerListing = 2_000_000
-
-// bucketSet is buckets that are read together.
+// bucketSet is buckets that are read together, which are no more than one listing can hold.
 type bucketSet struct {
 	buckets []string
 	forms   map[string]Form // of their records, by table
@@ -165,7 +171,9 @@ func (c Copy) sets(records Records, obstacles Obstacles) (sets []*bucketSet) {
 			continue
 		}
 		rows := record.Rows()
-		i := slices.IndexFunc(sets, func(set *bucketSet) bool { return set.rows+rows <= rowsPerListing && set.agrees(record) })
+		i := slices.IndexFunc(sets, func(set *bucketSet) bool {
+			return (set.rows+rows)*locatedBytes <= bytesPerListing && set.agrees(record)
+		})
 		if i < 0 {
 			i, sets = len(sets), append(sets, &bucketSet{forms: map[string]Form{}})
 		}
@@ -211,7 +219,7 @@ func (c Copy) Check(ctx context.Context, records Records) (Obstacles, error) {
 	}
 	obstacles := Obstacles{}
 	for _, set := range c.sets(records, obstacles) {
-		_, changed, err := c.only(set.buckets).check(ctx, set, records, false)
+		_, changed, err := c.only(set.buckets).check(ctx, set, records, 0)
 		if err != nil {
 			return nil, err
 		}
@@ -220,8 +228,8 @@ func (c Copy) Check(ctx context.Context, records Records) (Obstacles, error) {
 	return obstacles, nil
 }
 
-func (c Copy) check(ctx context.Context, set *bucketSet, records Records, list bool) (*Reading, Obstacles, error) {
-	now, err := c.read(ctx, func(t *schema.Table) Form { return set.forms[t.Family.ID()] }, list)
+func (c Copy) check(ctx context.Context, set *bucketSet, records Records, batchRows int64) (*Reading, Obstacles, error) {
+	now, err := c.read(ctx, func(t *schema.Table) Form { return set.forms[t.Family.ID()] }, batchRows)
 	if err != nil {
 		return nil, nil, err
 	}

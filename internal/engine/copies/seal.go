@@ -87,7 +87,7 @@ func (d *Departed) record(ctx context.Context) (Records, error) {
 	err = d.Source.Reads.Read(ctx, func(ctx context.Context, from standby.Source) (err error) {
 		old := On(d.Pair, d.Source, h.Layout)
 		old.DB = from.DB
-		reading, err = old.readPieces(ctx, h.Unread, ProofForm, false)
+		reading, err = old.readParts(ctx, partsOf(h.Unread, ProofForm), false)
 		return err
 	})
 	if err != nil {
