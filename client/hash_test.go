@@ -15,7 +15,7 @@ import (
 // The expression comes from the pages that show it, so that none of them can drift.
 func TestBucketOfAgreesWithTheDocumentedSQL(t *testing.T) {
 	db := pgtest.NewDB(t)
-	for _, page := range []string{"hash.go", "../docs/planner.md"} {
+	for _, page := range []string{"hash.go", "../docs/reference/sql.md"} {
 		text, err := os.ReadFile(page)
 		if err != nil {
 			t.Fatal(err)

@@ -15,6 +15,6 @@ $(CLIENTS)/node_modules/.prisma: $(CLIENTS)/package-lock.json $(CLIENTS)/schema.
 	cd $(CLIENTS) && npm ci --ignore-scripts --no-audit --no-fund && \
 		PRISMA_SCHEMA_ENGINE_BINARY=/usr/bin/false CHECKPOINT_DISABLE=1 node_modules/.bin/prisma generate --no-hints
 
-# Takes schemas of your own through a tenant's life: make test-schemas SCHEMAS=DIR. See docs/setup.md.
+# Takes schemas of your own through a tenant's life: make test-schemas SCHEMAS=DIR. See docs/internals/testing.md.
 test-schemas: postgres
 	SCHEMAS='$(abspath $(SCHEMAS))' $(GOTEST) -v -tags schemas -run TestSchemas ./e2e/apps

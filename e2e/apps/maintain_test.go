@@ -16,10 +16,10 @@ import (
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
 
-// TestMigrationPage runs the commands of docs/migrations.md, with two old copies, a move under way and enforce on.
+// TestMigrationPage runs the commands of docs/guides/migrations.md, with two old copies, a move under way and enforce on.
 func TestMigrationPage(t *testing.T) {
 	t.Parallel()
-	page, err := os.ReadFile("../../docs/migrations.md")
+	page, err := os.ReadFile("../../docs/guides/migrations.md")
 	must(t, err)
 	blocks := shellBlock.FindAllStringSubmatch(string(page), -1)
 	script := filepath.Join(t.TempDir(), "migrate.sh")

@@ -19,7 +19,7 @@ import (
 const ordinaryDay = "a new account is free and sees 0 posts, 10 plans, files and posts, 0 broken posts, three short words, " +
 	"0 files of the deleted, create and destroy, 0 stray visits, in its day's partition: true"
 
-// TestRailsBlogHasItsOrdinaryDayOnEveryShard takes the example of docs/applications.md from one server to two, by discover's last lines alone.
+// TestRailsBlogHasItsOrdinaryDayOnEveryShard takes the example of docs/guides/applications.md from one server to two, by discover's last lines alone.
 func TestRailsBlogHasItsOrdinaryDayOnEveryShard(t *testing.T) {
 	t.Parallel()
 	c := pgtest.New(t, pgtest.Options{Shards: []string{"s0", "s1"}})
@@ -88,7 +88,7 @@ var codeBlock = regexp.MustCompile("(?s)```(ruby|toml)\n(.*?)```")
 // wantInGuide holds each paragraph of the guide's code to the example, and each line of its configuration to what discover has printed.
 func wantInGuide(t *testing.T, config string) {
 	t.Helper()
-	guide, err := os.ReadFile("../../docs/applications.md")
+	guide, err := os.ReadFile("../../docs/guides/applications.md")
 	must(t, err)
 	example, err := os.ReadFile("../../examples/rails/blog.rb")
 	must(t, err)

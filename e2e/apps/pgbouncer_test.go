@@ -21,7 +21,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
-// TestStockPgbenchMovesBehindPgBouncer is the recipe of docs/hooks.md. One run of pgbench, with its built-in script, lasts through it all.
+// TestStockPgbenchMovesBehindPgBouncer is the recipe of docs/guides/pgbouncer.md. One run of pgbench, with its built-in script, lasts through it all.
 func TestStockPgbenchMovesBehindPgBouncer(t *testing.T) {
 	t.Parallel()
 	c := pgtest.New(t, pgtest.Options{Shards: []string{"s0", "s1"}, BucketColumn: "bid"})

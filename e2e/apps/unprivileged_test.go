@@ -14,7 +14,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/testkit/workload"
 )
 
-// The privileges of mover are those in docs/setup.md. Its default privileges are as careless as they can be.
+// The privileges of mover are those in docs/guides/setup.md. Its default privileges are as careless as they can be.
 const roles = `
 	CREATE ROLE owner; CREATE ROLE app LOGIN; CREATE ROLE mover LOGIN REPLICATION;
 	GRANT CREATE ON SCHEMA public TO owner;

@@ -76,7 +76,7 @@ func TestLinksResolve(t *testing.T) {
 func TestTheREADMELeadsToEveryPage(t *testing.T) {
 	t.Parallel()
 	readme := readPage(t, filepath.Join(root, "README.md"))
-	for _, page := range pages(t, "docs/*.md", "docs/internals/*.md") {
+	for _, page := range pages(t, "docs/guides/*.md", "docs/reference/*.md", "docs/internals/*.md") {
 		if !strings.Contains(readme, "("+strings.TrimPrefix(page, root+"/")+")") {
 			t.Errorf("the README has no link to %s", page)
 		}

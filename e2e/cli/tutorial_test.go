@@ -76,7 +76,7 @@ func freeAddress(t *testing.T) string {
 
 // follow types the commands of a page into one shell, and holds what they print to the page.
 func follow(t *testing.T, page string) {
-	steps := transcript(readPage(t, filepath.Join(root, "docs", page)))
+	steps := transcript(readPage(t, filepath.Join(root, "docs/guides", page)))
 	if len(steps) == 0 {
 		t.Fatal("the page has no commands")
 	}

@@ -202,7 +202,7 @@ func TestRecoverAfterAFailoverOfEitherEnd(t *testing.T) {
 	})
 }
 
-// The privileges of mover are those in docs/setup.md.
+// The privileges of mover are those in docs/guides/setup.md.
 func TestARoleThatIsNoSuperuserMovesATenant(t *testing.T) {
 	inBothModes(t, func(t *testing.T, options pgtest.Options) {
 		if options.BucketBy == "tables" {

@@ -1,4 +1,4 @@
-# A small Rails application for many accounts, which docs/applications.md explains. It knows one database, at DATABASE_URL.
+# A small Rails application for many accounts, which docs/guides/applications.md explains. It knows one database, at DATABASE_URL.
 # Nothing in it names bucketshift: it sets app.account_id for row-level security, and the proxy routes by that.
 require "logger"
 require "stringio"

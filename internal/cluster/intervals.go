@@ -221,5 +221,5 @@ func (c *Cluster) NeedIntervals() error {
 		return refusal.New(refusal.Usage, "with bucket_by = %q a bucket is whole tables, and cannot be split or merged", c.Space.By).
 			Then("bucketshift move takes it to another shard as it is")
 	}
-	return refusal.New(refusal.Usage, "a bucket that is one value cannot be split or merged").Then("docs/ranges.md describes bucket_by, which is chosen at the first init")
+	return refusal.New(refusal.Usage, "a bucket that is one value cannot be split or merged").Then("docs/guides/ranges.md describes bucket_by, which is chosen at the first init")
 }

@@ -38,7 +38,7 @@ func (c *Config) addSpace(doc *document, f file) error {
 	case !slices.Contains([]string{"size", "load", "count"}, auto.By):
 		return doc.refuse("auto", "by").because("by is %q", f.Auto.By).Then(`set it to "size", "load" or "count"`)
 	case auto.SplitAbove > 0 && !c.Tables.By.Intervals():
-		return doc.refuse("auto", "split_above").because("a bucket that is one value cannot be split").Then("delete split_above; docs/ranges.md describes bucket_by")
+		return doc.refuse("auto", "split_above").because("a bucket that is one value cannot be split").Then("delete split_above; docs/guides/ranges.md describes bucket_by")
 	case auto.SplitAbove > 0 && auto.SplitAbove < 8<<10:
 		return doc.refuse("auto", "split_above").because("split_above is %s", auto.SplitAbove).Then(`give a size of at least "8kB", such as "10GB"`)
 	case auto.SplitAbove > 0 || auto.Rebalance:

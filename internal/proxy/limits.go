@@ -2,7 +2,7 @@ package proxy
 
 import "time"
 
-// These limits are listed in docs/proxy.md.
+// These limits are listed in docs/reference/proxy.md.
 const (
 	maxStartup        = 10_000   // bytes of each message before the login, as in PostgreSQL
 	maxMessage        = 64 << 20 // any other message of a client but CopyData

@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
-// docs/ranges.md lists these, and they must never change.
+// docs/reference/sql.md lists these, and they must never change.
 func TestHashVectors(t *testing.T) {
 	for _, v := range []struct {
 		kind      keyspace.Kind
