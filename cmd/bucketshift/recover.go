@@ -38,7 +38,7 @@ serve and running moves do this automatically. After a restore from backup, run 
 					fmt.Println(refusal.Printable(fmt.Sprintf("bucket %s: %s", refusal.Arg(step.Bucket), step.Outcome)))
 				}
 				for _, left := range done.Unsettled {
-					fmt.Println(refusal.Printable("unsettled: " + left.Problem))
+					fmt.Println(refusal.Printable("not recovered: " + left.Problem))
 				}
 				for _, repaired := range done.Homes {
 					fmt.Println(refusal.Printable(repaired.String()))

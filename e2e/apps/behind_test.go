@@ -99,7 +99,7 @@ func TestAConstraintThatTheTargetLacksRefusesTheMove(t *testing.T) {
 	s1.Exec(`ALTER TABLE lines DROP CONSTRAINT worded, ADD CONSTRAINT worded CHECK (note <> 'x')`)
 	c.Run("move", "42", "--to", "s1").Expect(refusal.Refused, "one_mark", "events_id_fkey", "check worded", "ENABLE ROW LEVEL SECURITY", "policy own")
 	report := check(c, toS1...)
-	report.one(t, "error", "s0", "no way back: check worded")
+	report.one(t, "error", "s0", "a rollback would be refused: check worded")
 	findings{report.one(t, "error", "s1", "is on s0 and not on s1")}.paste(c)
 	check(c, toS1...).at("error").none(t)
 	c.Move("42", "s1")

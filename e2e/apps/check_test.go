@@ -190,7 +190,7 @@ func TestPrintedGrantsSuffice(t *testing.T) {
 	rows := shopRowsOf(c.DB("s0"), 42)
 	report := check(c, toS1...)
 	report.one(t, "error", "s1", "row-level security of orders")
-	report.one(t, "error", "s1", "no way back: the role may not stream changes")
+	report.one(t, "error", "s1", "a rollback would be refused: the role may not stream changes")
 	report.one(t, "error", "s1", "does not own")
 	report.one(t, "warning", "s0", "cannot see how old")
 	report.about("the role").paste(c)

@@ -85,7 +85,7 @@ func TestInitKeepsHomeTablesAsTheRulesSay(t *testing.T) {
 	c.Run("init").Expect(refusal.Refused, "ALTER TABLE public.plans REPLICA IDENTITY FULL")
 	s0.Exec(`UPDATE plans SET name = 'free'`) // it was not published
 	c.ExecAll(`ALTER TABLE plans REPLICA IDENTITY FULL`)
-	check(c).one(t, "error", "s0", "not as the rules")
+	check(c).one(t, "error", "s0", "do not match the current rules")
 	c.Must("init")
 	s1.Await("the plans", `SELECT count(*) = 1 FROM plans`)
 	check(c).at("error").none(t)

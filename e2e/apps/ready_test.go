@@ -131,7 +131,7 @@ func TestWhatDiffersIsRefusedWithItsStatementAndNeverReplaced(t *testing.T) {
 	s0.Exec(migration)
 	cutover := c.Start([]string{"cutover", "42"})
 	c.AwaitWaitingFor("42", "notes", "run your framework's migrations on s1")
-	c.Run("init", "--copy-schema").Expect(refusal.Refused, "yet to have migrations", "shop, 0003")
+	c.Run("init", "--copy-schema").Expect(refusal.Refused, "behind on migrations", "shop, 0003")
 	s1.Exec(migration)
 	cutover.Wait().Expect(refusal.Done)
 	if after := day(t, s1); after != strings.NewReplacer("café 1", "café 2", " 2]]", " 3]]").Replace(before) {

@@ -113,7 +113,7 @@ func TestUninstallLeavesNoTrace(t *testing.T) {
 	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Copied))
 	move.Await(hook.Copied)
 	move.Kill()
-	c.Run("uninstall").Expect(refusal.Refused, "the move of bucket 42 is live", "cancel 42")
+	c.Run("uninstall").Expect(refusal.Refused, "the move of bucket 42 is in progress", "cancel 42")
 	c.Move("42", "s1")
 
 	for _, view := range []string{"SELECT bucketshift.owns('1')", "TABLE bucketshift.route"} {

@@ -89,7 +89,7 @@ func TestCheckReadsTheRows(t *testing.T) {
 		{"s0", "(42, 12001), under domain check positive"},
 		{"s1", "is on s0 and not on s1"},
 		{"s0", "is on s1 and not on s0"},
-		{"s0", "no way back: table public.newer is missing on s0"},
+		{"s0", "a rollback would be refused: table public.newer is missing on s0"},
 	}
 	for _, w := range wanted {
 		report.one(t, "error", w[0], w[1])
@@ -111,9 +111,9 @@ func TestMoveWarnsOfNoWayBack(t *testing.T) {
 	t.Parallel()
 	c := shop(t)
 	c.DB("s1").Exec(`ALTER TABLE lines REPLICA IDENTITY NOTHING; ALTER TABLE marks REPLICA IDENTITY NOTHING`)
-	back := check(c, toS1...).one(t, "error", "s1", "no way back: the replica identity of public.lines")
+	back := check(c, toS1...).one(t, "error", "s1", "a rollback would be refused: the replica identity of public.lines")
 	c.Must("enforce", "on") // since the target can have no slot
-	c.Run("move", "42", "--to", "s1").Expect(refusal.Done, "no way back")
+	c.Run("move", "42", "--to", "s1").Expect(refusal.Done, "a rollback would be refused")
 	c.Run("rollback", "42").Expect(refusal.Refused, "public.lines")
 	findings{back}.paste(c)
 	c.Must("rollback", "42")

@@ -184,7 +184,7 @@ func TestStatusIdleAndWatch(t *testing.T) {
 
 	move := c.StartMove("42", "s1", pgtest.Flags("--hold"))
 	shows(watch, "ready (held)")
-	c.Run("status", "--idle").Expect(refusal.Refused, "a move is live")
+	c.Run("status", "--idle").Expect(refusal.Refused, "a move is in progress")
 	c.Must("status", "7", "--idle")
 	gate := c.Start([]string{"status", "--idle", "--watch", "--json"})
 	if shows(gate, `"ready"`); gate.Exited() {

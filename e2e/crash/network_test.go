@@ -70,7 +70,7 @@ func TestSilentCatalogDoesNotStallThePause(t *testing.T) {
 			   AND application_name LIKE 'bucketshift lease %' AND state_change > clock_timestamp() - interval '500 ms')`) == "t"
 	})
 	move.Release(hook.Fenced)
-	r.await("the driver to notice the silence", func() bool { return strings.Contains(move.Stderr(), "no longer driving") })
+	r.await("the driver to notice the silence", func() bool { return strings.Contains(move.Stderr(), "stopped running the move") })
 	if move.Count(hook.TakenOver) == 0 {
 		t.Error("the cutover did not get through before the lease timed out")
 	}

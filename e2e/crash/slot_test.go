@@ -111,7 +111,7 @@ func TestStatusWarnsOfAMoveThatNobodyDrives(t *testing.T) {
 	t.Parallel()
 	r := quietRig(t, longPause)
 	move := r.Hold(bucket, "s1")
-	if out := r.Must("status"); strings.Contains(out.Stdout+out.Stderr, "nobody drives") {
+	if out := r.Must("status"); strings.Contains(out.Stdout+out.Stderr, "no process is running") {
 		t.Errorf("a driven move gets a warning: %s", out)
 	}
 	move.Kill()
@@ -120,5 +120,5 @@ func TestStatusWarnsOfAMoveThatNobodyDrives(t *testing.T) {
 	if got := r.Status().Move(bucket).RetainedWALBytes; got < 3<<20 {
 		t.Errorf("status shows %d bytes retained", got)
 	}
-	r.Run("status", "--idle").Expect(refusal.Refused, "nobody drives the move of bucket 42", "of WAL on s0", "--to s1 --hold", "bucketshift cancel 42")
+	r.Run("status", "--idle").Expect(refusal.Refused, "no process is running the move of bucket 42", "of WAL on s0", "--to s1 --hold", "bucketshift cancel 42")
 }

@@ -121,7 +121,7 @@ func TestTargetThatCannotHaveASlot(t *testing.T) {
 	c := shop.start(t)
 	c.DB("s1").Restart(localpg.Settings{"wal_level": "replica"})
 	want := shopRows(c.DB("s0"))
-	c.StartMove(bucket, "s1").Wait().Expect(refusal.Refused, "it can have no slot", "bucketshift enforce on")
+	c.StartMove(bucket, "s1").Wait().Expect(refusal.Refused, "no slot can be created there", "bucketshift enforce on")
 	c.Must("enforce", "on")
 	c.Move(bucket, "s1")
 	wantRows(t, shopRows(c.DB("s1")), want)

@@ -168,7 +168,7 @@ func TestRecoverAfterARestore(t *testing.T) {
 	r.Run("move", lost, "3", "--to", "s1").Expect(refusal.Refused, "two shards accept writes for bucket 1")
 	r.Run("cleanup", lost, "3", "--now").Expect(refusal.Refused, "two shards accept writes for bucket 1")
 	r.wantItems("s0", 0, "3") // the others go on
-	r.Must("recover").Expect(refusal.Done, "bucket 1: s0 is closed", "bucket 2: s0 is closed")
+	r.Must("recover").Expect(refusal.Done, "bucket 1: s0 no longer accepts its writes", "bucket 2: s0 no longer accepts its writes")
 	r.Must("recover").Expect(refusal.Done, "nothing to recover")
 	r.wantOwner("s1", lost, cleaned)
 	r.Run("cleanup", lost, "--now").Expect(refusal.Refused, "may have accepted writes")
@@ -190,7 +190,7 @@ func TestRecoverClosesOnlyTheKeysThatHaveLeft(t *testing.T) {
 	r.DB("s1").Exec("SELECT bucketshift.retile('{10..20}', ARRAY[epoch], ARRAY[move_id], '{10..15,15..20}', 1000) FROM bucketshift.guard WHERE bucket = '10..20'")
 	r.DB("s0").Restore(files)
 	r.Run("move", "5..12", "--to", "s1").Expect(refusal.Refused, "two shards accept writes for bucket 10..15")
-	r.Must("recover").Expect(refusal.Done, "bucket 10..15: s0 is closed", "bucket 15..20: s0 is closed")
+	r.Must("recover").Expect(refusal.Done, "bucket 10..15: s0 no longer accepts its writes", "bucket 15..20: s0 no longer accepts its writes")
 	r.Must("recover", "..").Expect(refusal.Done, "nothing to recover")
 	r.wantOwner("s0", "9", "20")
 	r.wantOwner("s1", "10", "19")

@@ -50,7 +50,7 @@ func TestACutKeepsAStrayWriteAndLosesNoOldCopy(t *testing.T) {
 		move := r.StartMove(bucket, "s0", pgtest.HoldAt(hook.Importing))
 		move.Await(hook.Importing)
 		move.Kill()
-		r.Run("split", bucket).Expect(refusal.Refused, "has a live move")
+		r.Run("split", bucket).Expect(refusal.Refused, "is being moved")
 		r.Must("cancel", bucket)
 	}
 	abandon("..100000")

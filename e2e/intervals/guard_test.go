@@ -138,7 +138,7 @@ func TestASplitThatIsKilledCanBeRunAgain(t *testing.T) {
 	late := r.StartAt(hook.Retiling, "split", "..5", "--at", "2")
 	r.Hold("5..", "s1")
 	split.Release(hook.Retiling)
-	split.Wait().Expect(refusal.Refused, "has a live move")
+	split.Wait().Expect(refusal.Refused, "is being moved")
 	move := r.StartMove("..5", "s1", pgtest.HoldAt(hook.Recorded))
 	move.Await(hook.Recorded)
 	late.Release(hook.Retiling)

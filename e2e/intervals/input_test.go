@@ -69,7 +69,7 @@ func TestInit(t *testing.T) {
 		want               string // the routes, or a refusal
 	}{
 		{by: "range", column: "numeric", want: "has no order that ranges can use"},
-		{by: "hash", column: "date", want: "has no hash that is fixed"},
+		{by: "hash", column: "date", want: "has no hash that is the same on every server"},
 		{by: "hash", column: "int", s0: rows, s1: "INSERT INTO t VALUES (2)", want: "one interval are on two shards"},
 		{by: "range", column: "text", flags: []string{"--buckets", "4"}, want: "no rows to show"},
 		{by: "range", column: "int", s1: rows, want: ".. s1"},

@@ -60,7 +60,7 @@ func TestSplitHalvesTheSizeOrTheLoadAndNeverForEver(t *testing.T) {
 	}
 	key := 2_000_000
 	stop = r.hammer(func() int { key++; return key })
-	r.Run("split", last.name, "--by", "load", "--look", "2s").Expect(refusal.Refused, "ever higher keys")
+	r.Run("split", last.name, "--by", "load", "--look", "2s").Expect(refusal.Refused, "the highest keys")
 	stop()
 	stop = r.hammer(func() int { return 8000 + rand.IntN(50)*(rand.IntN(10)/9) })
 	r.Must("split", "7001..500000", "--by", "load", "--look", "1s").Expect(refusal.Done, "key 8000 has")

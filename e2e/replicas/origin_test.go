@@ -66,7 +66,7 @@ func TestCopiesAndDeletesAreWrittenAsTheConfigurationSays(t *testing.T) {
 			SELECT max(substring(data, '^COMMIT .*\(at (.*)\)')) AS at FROM pg_logical_slot_get_changes('audit', NULL, NULL, 'include-timestamp', 'on')
 			 GROUP BY xid::text HAVING bool_or(data LIKE 'table public.%')) commits`, "t")
 	}
-	const rows, unmarked, unlisted = pgtest.SeedRows, "cannot mark its writes", "the configuration does not say what it is to see"
+	const rows, unmarked, unlisted = pgtest.SeedRows, "cannot give its writes a replication origin", "the configuration does not say whether it should see"
 	sees := func(what string) { c.Configure(settings + "copy_workers = 16\n[slots.audit]\nsees = '" + what + "'") }
 
 	c.Run("move", "7", "--to", "s1").Expect(refusal.Refused, "slot audit", unlisted)
@@ -115,7 +115,7 @@ func TestASlotThatAppearsInMidMoveStopsTheCutoverAndEveryDelete(t *testing.T) {
 	c.Move("7", "s1")
 	c.Hold(bucket, "s1")
 	c.ExecAll("SELECT pg_create_logical_replication_slot('audit', 'pgoutput')")
-	const unlisted = "the configuration does not say what it is to see"
+	const unlisted = "the configuration does not say whether it should see"
 	c.Run("cutover", bucket).Expect(refusal.Refused, unlisted, "[slots.audit]")
 	c.Must("cancel", bucket)
 	if got := remedy(t, c, "s1", "logical messages"); !strings.Contains(got, "message.prefix.exclude.list=bucketshift") {

@@ -24,9 +24,9 @@ func TestASubscriberOfBothShardsKeepsTheTenant(t *testing.T) {
 	warehouse.Await("the first copy", "SELECT count(*) = 4 FROM pg_subscription_rel WHERE srsubstate = 'r'")
 	c.Run("move", bucket, "--to", "s1").Expect(refusal.Refused, "slot from_s1", "does not say")
 	c.Configure(settings + remedy(t, c, "s0", "slot from_s0") + "\n" + remedy(t, c, "s1", "slot from_s1"))
-	c.Run("move", bucket, "--to", "s1").Expect(refusal.Refused, "slot from_s1", "would meet each row twice")
+	c.Run("move", bucket, "--to", "s1").Expect(refusal.Refused, "slot from_s1", "would get each row twice")
 	for _, shard := range shards {
-		warehouse.Exec(remedy(t, c, shard, "would meet each row twice"))
+		warehouse.Exec(remedy(t, c, shard, "would get each row twice"))
 		c.DB(shard).Await("it to connect again", "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE query ~ '^START_REPLICATION.*origin .none.')")
 	}
 	c.Run("check").Expect(refusal.Done, "slot from_s0 (pgoutput) will see neither", "slot from_s1 (pgoutput) will see neither")

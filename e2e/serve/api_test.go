@@ -74,7 +74,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		`{"bucket": "42", "to": "s9"}`:        "unknown shard s9",
 		`{"bucket": "5", "to": "s1"}`:         "unknown bucket 5",
 		`{"bucket": "'; --", "to": "s1"}`:     "not a value",
-		`{"bucket": "\u0000", "to": "s1"}`:    "cannot be a bucket",
+		`{"bucket": "\u0000", "to": "s1"}`:    "not a valid bucket name",
 		`{"bucket": 42, "to": "s1"}`:          `\"bucket\" cannot be a JSON number`,
 		`{"bucket": "42", "to": "s1"} {}`:     "more after the object",
 		`{"bucket": "42", "to": "s1"`:         "unexpected EOF",
@@ -191,5 +191,5 @@ func TestAnIntervalIsAnsweredWithAllItsMoves(t *testing.T) {
 	if queued.Bucket != "300000..600000" || len(queued.Moves) != 3 || queued.Moves[2].Bucket != "600000.." {
 		t.Errorf("the answer is %+v", queued)
 	}
-	s.post("/api/move", `{"bucket": "300000..", "to": "s0"}`).expect(http.StatusConflict, "is moving to s1 already")
+	s.post("/api/move", `{"bucket": "300000..", "to": "s0"}`).expect(http.StatusConflict, "is already moving to s1")
 }

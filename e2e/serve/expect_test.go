@@ -44,7 +44,7 @@ func TestARequestActsOnlyOnWhatItNames(t *testing.T) {
 
 	s.post("/api/cleanup", `{"now": true}`).expect(http.StatusBadRequest, "names no old copy")
 	s.post("/api/cleanup", `{"shard": "s0", "copies": 1, "now": true}`).expect(http.StatusConflict, "CHANGED")
-	s.post("/api/cleanup", `{"shard": "s0", "now": true}`).expect(http.StatusConflict, "way back")
+	s.post("/api/cleanup", `{"shard": "s0", "now": true}`).expect(http.StatusConflict, "still kept in sync")
 	s.post("/api/verify", `{"bucket": "7", "repair": true}`).expect(http.StatusConflict, "PAST_CUTOVER")
 	s.post("/api/verify", `{"bucket": "7"}`).expect(http.StatusAccepted, `"rows_compared"`)
 	s.ask("cleanup", `{"bucket": "7", "now": true}`)
@@ -53,7 +53,7 @@ func TestARequestActsOnlyOnWhatItNames(t *testing.T) {
 		t.Errorf("s0 has rows of %q", left)
 	}
 
-	s.post("/api/drain", `{"shard": "s1", "moves": [{"bucket": "42", "source": "s0", "target": "s1"}]}`).expect(http.StatusBadRequest, "does not leave s1")
+	s.post("/api/drain", `{"shard": "s1", "moves": [{"bucket": "42", "source": "s0", "target": "s1"}]}`).expect(http.StatusBadRequest, "is not on s1, the shard to drain")
 	s.get("/api/drain?shard=s1").expect(http.StatusOK, `"safe_to_remove":false`)
 	long, err := c.DB("s1").Connect().Begin(t.Context()) // it keeps the run live
 	must(t, err)

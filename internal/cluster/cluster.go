@@ -260,7 +260,7 @@ func (c *Cluster) First(failed map[string]error) error {
 // Canon returns the one spelling of a bucket, as the guard knows it.
 func (c *Cluster) Canon(ctx context.Context, written string) (bucket string, err error) {
 	if unspellable(written) {
-		return "", refusal.New(refusal.Usage, "that cannot be a bucket").Then("give UTF-8 text of at most %d bytes", maxBucketBytes)
+		return "", refusal.New(refusal.Usage, "that is not a valid bucket name").Then("give UTF-8 text of at most %d bytes", maxBucketBytes)
 	}
 	if c.Space.Intervals() {
 		return c.canonInterval(ctx, written)

@@ -103,7 +103,7 @@ func (c *Cluster) retilable(ctx context.Context, buckets []string) ([]fence.Guar
 		first, name := guards[0], refusal.Arg(g.Bucket)
 		switch {
 		case g.State != fence.Active || slices.ContainsFunc(moves, func(m catalog.Move) bool { return m.Live && m.Bucket == g.Bucket }):
-			return nil, refusal.New(refusal.Refused, "bucket %s has a live move", name).Then("let that finish, or run: bucketshift cancel %s", name)
+			return nil, refusal.New(refusal.Refused, "bucket %s is being moved", name).Then("let that finish, or run: bucketshift cancel %s", name)
 		case g.Owner != first.Owner:
 			return nil, refusal.New(refusal.Refused, "bucket %s is on %s, and %s on %s", refusal.Arg(first.Bucket), first.Owner, name, g.Owner).
 				Then("first run: bucketshift move %s --to %s", name, first.Owner)

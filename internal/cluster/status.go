@@ -36,7 +36,7 @@ func (s Status) Busy() error {
 	case len(s.Unsettled) > 0:
 		return refusal.New(refusal.Refused, "%s", s.Unsettled[0].Problem).Then("%s", s.Unsettled[0].Remedy)
 	case slices.ContainsFunc(s.Moves, func(m catalog.Move) bool { return m.Live }):
-		return refusal.New(refusal.Refused, "a move is live").Then("to wait until none is, add --watch")
+		return refusal.New(refusal.Refused, "a move is in progress").Then("to wait for its end, add --watch")
 	case s.Rebalancing:
 		return refusal.New(refusal.Refused, "a rebalance is running").Then("to wait for its end, add --watch")
 	}
@@ -101,7 +101,7 @@ func (c *Cluster) Status(ctx context.Context, bucket *string) (Status, error) {
 	}
 	if served, err := c.Catalog.Served(ctx); err == nil && !served &&
 		slices.ContainsFunc(s.Moves, func(m catalog.Move) bool { return m.Live && m.Driver == nil && !m.Admitted }) {
-		s.Warnings = append(s.Warnings, "moves are queued and nobody drives them; run: bucketshift serve")
+		s.Warnings = append(s.Warnings, "moves are queued and no process is running them; run: bucketshift serve")
 	}
 	return s, nil
 }
@@ -129,13 +129,13 @@ func (c *Cluster) undriven(ctx context.Context, m *catalog.Move) string {
 	}
 	switch {
 	case !m.Alone():
-		return fmt.Sprintf("nobody drives group %d%s; run: bucketshift serve, or the command that began it, or: bucketshift cutover %s", m.Group, cost, bucket)
+		return fmt.Sprintf("no process is running group %d%s; run: bucketshift serve, or the command that began it, or: bucketshift cutover %s", m.Group, cost, bucket)
 	case past:
-		return fmt.Sprintf("nobody drives the move of bucket %s, which is cut over but not finished%s; run: %s", bucket, cost, resume)
+		return fmt.Sprintf("no process is running the move of bucket %s, which is cut over but not finished%s; run: %s", bucket, cost, resume)
 	case m.Goal == catalog.Cancel:
-		return fmt.Sprintf("nobody drives the cancel of bucket %s%s; run: bucketshift cancel %[1]s", bucket, cost)
+		return fmt.Sprintf("no process is running the cancellation of bucket %s%s; run: bucketshift cancel %[1]s", bucket, cost)
 	case m.Goal == catalog.Hold:
 		resume += " --hold" // or pasting it would cut over
 	}
-	return fmt.Sprintf("nobody drives the move of bucket %s%s; run: %s, or: bucketshift cancel %[1]s", bucket, cost, resume)
+	return fmt.Sprintf("no process is running the move of bucket %s%s; run: %s, or: bucketshift cancel %[1]s", bucket, cost, resume)
 }

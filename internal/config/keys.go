@@ -170,7 +170,7 @@ func (d *document) unknown(cause *toml.DecodeError) error {
 		}
 		switch lower := strings.ToLower(part); {
 		case t == reflect.TypeFor[writtenRule]() && (len(k.path) > 3 || !k.isValue):
-			return at.because("the name of table %s.%s lacks its quotes", k.path[1], part).Then(`write [tables."%s.%s"]`, k.path[1], part)
+			return at.because("the name of table %s.%s needs quotes", k.path[1], part).Then(`write [tables."%s.%s"]`, k.path[1], part)
 		case sectionOf(lower) != "":
 			return at.outside(part, sectionOf(lower))
 		default:
@@ -232,7 +232,7 @@ func (p place) checkKind(name string, t reflect.Type, given unstable.Kind) error
 	case kind == reflect.Bool:
 		return demand("true or false", "write one of the two, without quotes", unstable.Bool)
 	case kind == reflect.Int || kind == reflect.Int64:
-		return demand("a whole number", "write it without quotes or a point", unstable.Integer)
+		return demand("a whole number", "write it without quotes or a decimal point", unstable.Integer)
 	case kind == reflect.Float64:
 		return demand("a number", "write it without quotes", unstable.Integer, unstable.Float)
 	case kind == reflect.Map || kind == reflect.Struct:
@@ -260,7 +260,7 @@ func (d *document) explain(err error) error {
 	case !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0:
 		return at.because("the text is not UTF-8").Then("save the file as UTF-8")
 	case bytes.ContainsAny(line, "“”‘’„"):
-		return at.because("there are curly quotes").Then(`type straight ones: "`)
+		return at.because("there are curly quotes").Then(`type straight quotes: "`)
 	case bytes.ContainsAny(line, "\u00a0\u200b\u3000\ufeff"):
 		return at.because("there is a non-breaking or invisible space").Then("type the line again with plain spaces")
 	}

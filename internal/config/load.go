@@ -174,7 +174,7 @@ var shardName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,62}$`)
 func (c *Config) addServers(doc *document, f file) error {
 	for _, name := range doc.shardOrder() {
 		if !shardName.MatchString(name) {
-			return doc.refuse("shards", name).because("%q cannot name a shard", name).
+			return doc.refuse("shards", name).because("%q is not a valid name for a shard", name).
 				Then("use up to 63 letters, digits, dots, dashes and underscores")
 		}
 		server, err := parseServer(name, f.Shards[name], doc.refuse("shards", name))
@@ -213,7 +213,7 @@ func (c *Config) checkValues(doc *document) error {
 		{"max_moves_per_shard", c.MaxMovesPerShard >= 1 && c.MaxMovesPerShard <= 64, "a number from 1 to 64"},
 	} {
 		if !check.ok {
-			return doc.refuse(check.key).because("%s is missing or has a value that cannot be used", check.key).Then("set it to %s", check.wanted)
+			return doc.refuse(check.key).because("%s is missing or invalid", check.key).Then("set it to %s", check.wanted)
 		}
 	}
 	return nil

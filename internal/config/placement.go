@@ -24,7 +24,7 @@ func (c *Config) addPlacement(doc *document, f file) (err error) {
 			return doc.refuse("placement", name).because("%q is not a shard", name).Then("use one of %s", strings.Join(c.ShardNames(), ", "))
 		}
 		if w := f.Placement[name].Weight; w != nil && !(*w >= 0.001 && *w <= 1e6) {
-			return doc.refuse("placement", name, "weight").because("the weight of %s is %g", name, *w).
+			return doc.refuse("placement", name, "weight").because("the weight of %s is %g, which is out of range", name, *w).
 				Then("give one from 0.001 to 1000000; for a shard that takes no buckets, set closed = true")
 		}
 	}

@@ -73,7 +73,7 @@ func (c *Config) addProxy(doc *document, f writtenProxy) error {
 		{"max_connections", p.MaxConnections >= 1 && p.MaxConnections <= 1_000_000, "a number from 1 to 1000000"},
 	} {
 		if !check.ok {
-			return doc.refuse("proxy", check.key).because("%s under [proxy] has a value that cannot be used", check.key).Then("set it to %s", check.wanted)
+			return doc.refuse("proxy", check.key).because("%s under [proxy] is invalid", check.key).Then("set it to %s", check.wanted)
 		}
 	}
 	c.Proxy = p

@@ -78,7 +78,7 @@ func (c *Config) parseRule(doc *document, table string, written writtenRule) (Ru
 	case strings.EqualFold(text, "where_null"):
 		rule.SharesNulls = true
 	case written.Shared != nil && written.Shared != false:
-		return rule, doc.refuse("tables", table, "shared").because("shared has a value that cannot be used").
+		return rule, doc.refuse("tables", table, "shared").because("shared has an invalid value").
 			Then(`write shared = true, without quotes, or shared = "where_null", or shared = "referenced"`)
 	}
 	if written.OwnedBy != nil {

@@ -35,9 +35,9 @@ func (c *Config) addSlots(doc *document, f file) error {
 		name, sees := strings.ToLower(written), Sees(strings.ToLower(f.Slots[written].Sees))
 		switch {
 		case !slotName.MatchString(name):
-			return at.because("%q cannot name a replication slot", written).Then("write it as slot_name in pg_replication_slots has it")
+			return at.because("%q is not a valid name for a replication slot", written).Then("use the slot_name that pg_replication_slots shows")
 		case !slices.Contains([]Sees{Application, Everything, Marked}, sees):
-			return at.because("sees is missing for slot %s, or has a value that cannot be used", name).Then("write sees = %q, %q or %q", Application, Everything, Marked)
+			return at.because("sees is missing or invalid for slot %s", name).Then("write sees = %q, %q or %q", Application, Everything, Marked)
 		case c.Slots[name] != "":
 			return at.because("slot %s is listed twice", name).Then("keep one of the two")
 		case c.Slots == nil:

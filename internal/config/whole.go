@@ -98,9 +98,9 @@ func (c *Config) addWhole(doc *document, f file) error {
 	case !by.WholeTables():
 		return nil
 	case f.BucketColumn != nil:
-		return doc.refuse("bucket_column").because("with bucket_by = %q a bucket is whole tables, and no column tells it", by).Then("delete bucket_column")
+		return doc.refuse("bucket_column").because("with bucket_by = %q a bucket is whole tables, so there is no bucket column", by).Then("delete bucket_column")
 	case by == keyspace.ByTables && c.DefaultShard != "":
-		return doc.refuse("default_shard").because(`with bucket_by = "tables" this file names every bucket, so no shard adopts new ones`).Then("delete default_shard")
+		return doc.refuse("default_shard").because(`with bucket_by = "tables" this file names every bucket, so default_shard has no use`).Then("delete default_shard")
 	}
 	for _, table := range slices.Sorted(maps.Keys(c.Tables.Rules)) {
 		if rule := c.Tables.Rules[table]; rule.BucketColumn != "" || rule.Follows != nil || rule.OwnedBy != nil || rule.SharesNulls {
@@ -136,7 +136,7 @@ func (c *Config) addSchemas(at place, written []string) error {
 
 func (c *Config) addBucket(at place, bucket string, written []string) error {
 	if !shardName.MatchString(bucket) {
-		return at.because("%q cannot name a bucket", bucket).Then("use up to 63 letters, digits, dots, dashes and underscores")
+		return at.because("%q is not a valid name for a bucket", bucket).Then("use up to 63 letters, digits, dots, dashes and underscores")
 	}
 	if written == nil {
 		return at.because("bucket %s takes a list of tables", bucket).Then(`write %s = ["invoices", "billing.*"]`, Quote(bucket))

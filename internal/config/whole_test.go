@@ -41,15 +41,15 @@ func TestPatternsNameWholeTables(t *testing.T) {
 
 func TestKeysOfAnotherBucketByAreRefused(t *testing.T) {
 	for config, cause := range map[string]string{
-		"bucket_by = 'schema'\nbucket_column = 'id'":      "no column tells it",
+		"bucket_by = 'schema'\nbucket_column = 'id'":      "there is no bucket column",
 		"bucket_column = 'id'\nschemas = ['a']":           "schemas has no meaning",
 		"bucket_by = 'schema'\n[buckets]\na = 'b'":        "[buckets] has no meaning",
 		"bucket_by = 'schema'\nschemas = []":              "names or patterns",
 		"bucket_by = 'schema'\n[tables.a]\nfollows = 'b'": "cannot move in part",
-		"bucket_by = 'tables'\ndefault_shard = 's0'":      "no shard adopts",
+		"bucket_by = 'tables'\ndefault_shard = 's0'":      "default_shard has no use",
 		"bucket_by = 'tables'\n[buckets]\na = [1]":        "a list of tables",
 		"bucket_by = 'tables'\n[buckets]\na = 'x.y.z'":    "not the name of a table",
-		"bucket_by = 'tables'\n[buckets]\n'a b' = 'x'":    "cannot name a bucket",
+		"bucket_by = 'tables'\n[buckets]\n'a b' = 'x'":    "not a valid name for a bucket",
 	} {
 		if _, err := Parse("f", []byte(config+oneShard)); err == nil || !strings.Contains(err.Error(), cause) {
 			t.Errorf("got %v, want %q, for:\n%s", err, cause, config)

@@ -41,8 +41,8 @@ func WithShortLock(ctx context.Context, db Session, locked Locked, work func(tx 
 		return pgx.BeginTxFunc(ctx, db, pgx.TxOptions{BeginQuery: "BEGIN; SET LOCAL lock_timeout = '100ms'"}, work)
 	})
 	if Code(err) == LockNotAvailable {
-		return refusal.New(refusal.Refused, "gave up after %s on locking %s", ShortLockPatience, locked.describe(ctx, db)).
-			Then("let that long transaction finish, or end it, and run the command again; what is done stays done")
+		return refusal.New(refusal.Refused, "gave up after %s of waiting to lock %s", ShortLockPatience, locked.describe(ctx, db)).
+			Then("let that long transaction finish, or end it, and run the command again; it continues where it stopped")
 	}
 	return err
 }

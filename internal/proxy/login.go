@@ -58,11 +58,11 @@ func (s *session) checkStartup(parameters map[string]string) error {
 	})
 	switch {
 	case !s.proxy.loopback && !s.encrypted():
-		return newProblem(codeNotAuthorized, "bucketshift proxy takes only connections with TLS").hint("Connect with sslmode=verify-full.")
+		return newProblem(codeNotAuthorized, "bucketshift proxy accepts only connections with TLS").hint("Connect with sslmode=verify-full.")
 	case user == "":
 		return newProblem(codeNotAuthorized, "no PostgreSQL user name specified in startup packet")
 	case !slices.Contains([]string{"", "0", "false", "off", "no"}, replication):
-		return newProblem(codeNotAuthorized, "bucketshift proxy takes no replication connection").hint("Connect to the shard itself.")
+		return newProblem(codeNotAuthorized, "bucketshift proxy does not accept replication connections").hint("Connect to the shard itself.")
 	case !named && !own:
 		return newProblem(codeNoDatabase, "database %q does not exist", database).
 			hint("bucketshift proxy serves the shards' database, and the names that fit database under [proxy].")

@@ -60,7 +60,7 @@ func (s *session) switchTo(shard *shard) error {
 		if next.close(); unreachable(err) {
 			return err
 		}
-		return sessionLost("shard %s does not take its settings: %v", shard.name, err)
+		return sessionLost("shard %s rejects the session's settings: %v", shard.name, err)
 	}
 	next.oldSequences, next.parametersChanged = next.drewValues, true
 	s.current = next.backend
@@ -105,7 +105,7 @@ var (
 func (s *session) inspect() error {
 	b := s.current
 	if s.settings.untracked {
-		return sessionLost("it must leave shard %s, and has loaded a library or made a setting under a computed name, which cannot follow", b.shard.name)
+		return sessionLost("it must leave shard %s, and has loaded a library or made a setting under a computed name, which cannot be carried to another shard", b.shard.name)
 	}
 	if !b.alive() {
 		return b.lostWithState()
@@ -117,7 +117,7 @@ func (s *session) inspect() error {
 		return sessionLost("its state cannot be read from shard %s: %v", b.shard.name, err)
 	}
 	if what := rows[0][0]; what != nil {
-		return sessionLost("it must leave shard %s, and has %s there, which cannot follow", b.shard.name, *what)
+		return sessionLost("it must leave shard %s, and has %s there, which cannot be carried to another shard", b.shard.name, *what)
 	}
 	clear(s.settings.values)
 	for _, row := range rows[1:] {

@@ -172,7 +172,7 @@ func isGenerated(c *Column) bool { return c.Generated != "" }
 // anchored sets Depth, and reports whether every way through its parents ends at a bucket column. below is the tables that led to it.
 func (l *Layout) anchored(t *Table, below []*Table) bool {
 	if slices.Contains(below, t) {
-		l.refuse("%s follows tables that follow each other in a circle", below[0]).Then("let one of them follow a table with the bucket column")
+		l.refuse("%s follows tables that follow each other in a cycle", below[0]).Then("let one of them follow a table with the bucket column")
 		return false
 	}
 	if t.Follows == nil || t.Depth > 0 {

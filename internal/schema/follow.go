@@ -79,7 +79,7 @@ func (l *Layout) findLink(t *Table, entry config.Link, sole bool) *ForeignKey {
 		return nil
 	}
 	if slices.ContainsFunc(slices.Concat(t.Named(link.childColumns()), parent.Named(link.ParentColumns)), isGenerated) {
-		l.refuse("%s follows %s through a generated column, which the stream leaves out", t, parent).Then("give the table a bucket column")
+		l.refuse("%s follows %s through a generated column, which logical decoding leaves out", t, parent).Then("give the table a bucket column")
 		return nil
 	}
 	return link
@@ -93,7 +93,7 @@ func (l *Layout) declaredLink(t, parent *Table, keys []*ForeignKey) *ForeignKey 
 		l.refuse("%s follows %s, and has no foreign key to it", t, parent).
 			Then("under %s, name the columns:\nfollows = { table = %s, on = { ITS_COLUMN = \"id\" } }", t.Section(), config.Quote(parent.ConfigName()))
 	case i < 0 && len(keys) > 1:
-		l.refuse("%s has %d foreign keys to %s that can all be NULL, so none tells the bucket of every row", t, len(keys), parent).
+		l.refuse("%s has %d foreign keys to %s that can all be NULL, so none gives the bucket of every row", t, len(keys), parent).
 			Then("make one of them NOT NULL, or choose under %s:\nfollows = { table = %s, on = { %s = %s } }",
 				t.Section(), config.Quote(parent.ConfigName()), config.Quote(keys[0].Columns[0]), config.Quote(keys[0].ParentColumns[0]))
 	default:

@@ -38,7 +38,7 @@ func (l *Layout) chooseKey(t *Table) {
 		if t.Identity == "f" {
 			t.keyByValue()
 			if i := slices.IndexFunc(t.Stored, func(c *Column) bool { return c.Misreported }); i >= 0 {
-				l.refuse("%s has no key, and this server's stream shows NULL for the default that column %s was added with", t, Shown(t.Stored[i].Name)).
+				l.refuse("%s has no key, and this server's logical decoding shows NULL for the default that column %s was added with", t, Shown(t.Stored[i].Name)).
 					Then("update PostgreSQL to 15.6, 16.2 or later; or rewrite the table, which locks it: VACUUM FULL %s;", t)
 			}
 			return
@@ -49,7 +49,7 @@ func (l *Layout) chooseKey(t *Table) {
 	}
 	t.Key = t.Named(index.Columns)
 	if slices.ContainsFunc(t.Key, isGenerated) {
-		l.refuse("the key of %s has a generated column, which the stream leaves out", t).
+		l.refuse("the key of %s has a generated column, which logical decoding leaves out", t).
 			Then("ALTER TABLE %s REPLICA IDENTITY USING INDEX ...; with a unique index on plain NOT NULL columns", t)
 	}
 	for _, leaf := range t.Leaves() {
@@ -91,9 +91,9 @@ func (l *Layout) checkStorage(t *Table) {
 	for _, leaf := range t.Leaves() {
 		switch {
 		case leaf.Kind == "f":
-			l.refuse("%s is a foreign table, whose changes never reach the stream", leaf).Then("leave it out:\n%s\nignore = true", t.Section())
+			l.refuse("%s is a foreign table, whose changes never reach logical decoding", leaf).Then("leave it out:\n%s\nignore = true", t.Section())
 		case leaf.Unlogged:
-			l.refuse("%s is unlogged, so its changes never reach the stream", leaf).
+			l.refuse("%s is unlogged, so its changes never reach logical decoding", leaf).
 				Then("ALTER TABLE %s SET LOGGED; or leave the table out:\n%s\nignore = true", leaf, t.Section())
 		case leaf.fullAndVirtual():
 			l.refuse("%s has REPLICA IDENTITY FULL and a virtual generated column: publishing it would make its UPDATEs fail", leaf).

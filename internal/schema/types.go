@@ -32,7 +32,7 @@ func (l *Layout) ignoredType(t *Table, entry config.Link) *ForeignKey {
 	}
 	link := &ForeignKey{Child: t, When: when}
 	if slices.ContainsFunc(t.Named(link.childColumns()), isGenerated) {
-		l.refuse("%s ignores rows by a generated column, which the stream leaves out", t).Then("under %s, name a stored column in when", t.Section())
+		l.refuse("%s ignores rows by a generated column, which logical decoding leaves out", t).Then("under %s, name a stored column in when", t.Section())
 		return nil
 	}
 	return link

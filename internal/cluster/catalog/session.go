@@ -20,10 +20,10 @@ const (
 )
 
 // ErrLeased means that another process drives the move, or deletes the copy.
-var ErrLeased = errors.New("another process drives the move")
+var ErrLeased = errors.New("another process is running the move")
 
 // ErrLeaseLost wraps a failure of a lease that a new one may be spared, such as the end of its connection.
-var ErrLeaseLost = errors.New("the lease is lost")
+var ErrLeaseLost = errors.New("this process has lost the move's lock in the catalog")
 
 // ErrRejected wraps any other failure of a lease's statement, such as a missing privilege or a full disk.
 var ErrRejected = errors.New("the catalog has rejected a statement")

@@ -60,7 +60,7 @@ func awaitDefault(ctx context.Context, shard *cluster.Shard) error {
 	if err != nil || lagging == "" {
 		return err
 	}
-	return refusal.New(refusal.Refused, "after a failover the default shard could adopt the bucket too, so it is waiting for %s", lagging).
+	return refusal.New(refusal.Refused, "after a failover the default shard could adopt the bucket too, so assign is waiting for %s", lagging).
 		Then("run the command again when that is over")
 }
 

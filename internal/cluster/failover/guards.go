@@ -38,7 +38,7 @@ const lostSlot = "its shard has failed over around the cutover, so a write that 
 func recommit(f fact) rewrite {
 	w := rewriteOf(f)
 	w.State, w.Epoch, w.Owner, w.Token, w.Stray = fence.Moved, f.Epoch+1, f.Peer, rand.Text(), lostSlot
-	w.Outcome = fmt.Sprintf("%s had taken it over, so %s has let go again", f.Peer, f.shard)
+	w.Outcome = fmt.Sprintf("%s had already taken it over, so %s has given it up again", f.Peer, f.shard)
 	return w
 }
 
@@ -46,8 +46,8 @@ func recommit(f fact) rewrite {
 func closing(f, lead fact, move int64) rewrite {
 	w := rewriteOf(f)
 	w.State, w.Epoch, w.Owner, w.Move = fence.Moved, max(f.Epoch, lead.Epoch), lead.shard, move
-	w.Stray = fmt.Sprintf("recover has closed it at epoch %d, and it may have accepted writes until then", f.Epoch)
-	w.Outcome = fmt.Sprintf("%s is closed, and keeps its rows as an old copy", f.shard)
+	w.Stray = fmt.Sprintf("recover took the bucket from this shard at epoch %d, and the shard may have accepted writes until then", f.Epoch)
+	w.Outcome = fmt.Sprintf("%s no longer accepts its writes, and keeps its rows as an old copy", f.shard)
 	return w
 }
 

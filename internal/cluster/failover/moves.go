@@ -75,10 +75,10 @@ func (r *recovery) repairMoves(ctx context.Context, snapshots map[string]snapsho
 		switch mismatchOf(m, s) {
 		case noMismatch:
 		case notCutOver:
-			outcome = "its move to " + m.Target + " goes on from before the cutover"
+			outcome = "its move to " + m.Target + " continues from before the cutover"
 			done, err = r.cluster.Catalog.Revive(ctx, m, m.Goal, hooked, outcome)
 		case notEnded:
-			outcome = "its move to " + m.Target + " is cancelled, and what is left of it removed"
+			outcome = "its move to " + m.Target + " is cancelled, and its leftovers are removed"
 			if done, err = r.cluster.Catalog.Revive(ctx, m, catalog.Cancel, hooked, outcome); done {
 				revived[m.Group] = true
 			} else if source := s.on(m.Source); err == nil && source.Move == m.Group {

@@ -136,7 +136,7 @@ func ownersStandbys(ctx context.Context, c *cluster.Cluster, name string, old fe
 		}
 		for bucket, over := range now {
 			if !slices.ContainsFunc(over, func(g fence.Guard) bool { return g.Owns() && g.Epoch >= old[bucket].Epoch }) {
-				return refusal.New(refusal.Refused, "it is no longer %s", name)
+				return refusal.New(refusal.Refused, "its owner is no longer %s", name)
 			}
 		}
 		since, _ := EarliestLetGo(old.Of(buckets))

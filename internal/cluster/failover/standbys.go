@@ -153,7 +153,7 @@ func (s Standbys) describe(stragglers []straggler) Lagging {
 	var each []string
 	for _, one := range stragglers {
 		if !one.Waived {
-			each = append(each, fmt.Sprintf("standby %s of %s, which %s (to do without it: bucketshift waive %[2]s %[1]s)", refusal.Arg(one.Name), s.Shard, one.Why))
+			each = append(each, fmt.Sprintf("standby %s of %s, which %s (to stop waiting for it: bucketshift waive %[2]s %[1]s)", refusal.Arg(one.Name), s.Shard, one.Why))
 		}
 	}
 	return Lagging(strings.Join(each, "; "))

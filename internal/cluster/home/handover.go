@@ -219,7 +219,7 @@ func (h Handover) drain(ctx context.Context, home *Member, members []*Member) er
 		}
 		if !passed {
 			return refusal.New(refusal.Refused, "the subscription of %s has not delivered the last commit of %s within %s", m.Name, home.Name, drainPatience).
-				Then("bucketshift status says how it stands; then run: bucketshift init")
+				Then("bucketshift status shows its state; then run: bucketshift init")
 		}
 	}
 	return nil

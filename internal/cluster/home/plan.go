@@ -229,7 +229,7 @@ func (p *Plan) checkEmpty(ctx context.Context, home, m *Member, leaf *schema.Tab
 		return hasRows, err
 	}
 	if m.State.replicates(leaf.Name) {
-		p.refuse(m, refusal.New(refusal.Refused, "%s has yet to be handed over to its new home, %s", leaf, home.Name).Then("run: bucketshift init"))
+		p.refuse(m, refusal.New(refusal.Refused, "%s has not yet been handed over to its new home, %s", leaf, home.Name).Then("run: bucketshift init"))
 		return true, nil
 	}
 	p.refuse(m, refusal.New(refusal.Refused, "%s has rows on %s, and must be empty there to be filled from its home, %s", leaf, m.Name, home.Name).

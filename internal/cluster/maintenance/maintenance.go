@@ -137,7 +137,7 @@ func (w *Window) awaitCutovers(ctx context.Context, deadline time.Time) error {
 	}
 	bucket := refusal.Arg(moves[0].Bucket)
 	return refusal.New(refusal.Refused, "the move of bucket %s is cut over and not finished, so the command was not run", bucket).
-		Then("if nobody drives it, run: bucketshift move %s --to %s", bucket, moves[0].Target)
+		Then("if no process is running it, run: bucketshift move %s --to %s", bucket, moves[0].Target)
 }
 
 // unfinished asks the guards, since the catalog learns of a commit point only later.
@@ -162,7 +162,7 @@ func (w *Window) End(ctx context.Context) error {
 	var failures []error
 	for _, copies := range w.copies {
 		if err := pg.RetryAfterGivingWay(ctx, func() error { return w.record(ctx, copies) }); err != nil {
-			failures = append(failures, refusal.New(refusal.Failed, "the old copies on %s were not recorded anew: %s", copies.shard.Name, refusal.From(err).Problem).
+			failures = append(failures, refusal.New(refusal.Failed, "the old copies on %s could not be checksummed again: %s", copies.shard.Name, refusal.From(err).Problem).
 				Then("cleanup and rollback need --force for one that the command has changed"))
 		}
 	}

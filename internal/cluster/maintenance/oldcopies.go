@@ -80,7 +80,7 @@ func (w *Window) check(ctx context.Context, o *oldCopies) error {
 		w.log.Warn().Msgf("%s has old copies, and enforce does not cover all its tables. If the command changes or drops what they hold, cleanup and rollback will need --force", o.shard.Name)
 		return nil
 	}
-	w.log.Info().Msgf("reading the old copies on %s, which are %d", o.shard.Name, len(buckets))
+	w.log.Info().Msgf("reading the old copies on %s, %d in all", o.shard.Name, len(buckets))
 	if o.records, err = copies.Read(ctx, o.shard.DB, buckets); err != nil {
 		return err
 	}

@@ -17,7 +17,7 @@ func (d Downstream) Obstacles(proposed config.Sees) (obstacles []*refusal.Refusa
 		}
 	}
 	if r := d.unmarkable; r != nil {
-		obstacles = append(obstacles, refusal.New(refusal.Refused, "bucketshift cannot mark its writes for the readers of %s: %s",
+		obstacles = append(obstacles, refusal.New(refusal.Refused, "bucketshift cannot give its writes a replication origin for the readers of %s: %s",
 			strings.Join(d.Slots(config.Application, config.Marked), ", "), r.Problem).Then("%s", r.Remedy))
 	}
 	return obstacles
@@ -44,13 +44,13 @@ func (d Downstream) obstacle(c Consumer, proposed config.Sees) *refusal.Refusal 
 	const unchecked = `If it reads by SQL, or filters by origin itself, write sees = "marked" under [slots.%s]`
 	switch {
 	case c.Sees == "":
-		return problem("gets this database's changes, and the configuration does not say what it is to see of a move").
+		return problem("gets this database's changes, and the configuration does not say whether it should see a move's own writes").
 			Then(`# add to the configuration: "application" if it follows all shards, "everything" if it mirrors this one alone`+"\n[slots.%s]\nsees = %q", c.Slot, proposed)
 	case c.Sees == config.Application && c.Plugin == onStandby:
 		return problem("cannot be checked from the primary").
 			Then(`see that each reader there skips bucketshift's writes, as with origin = none, and then write sees = "marked" under [slots.%s]`, c.Slot)
 	case c.Sees == config.Application && c.Option == "":
-		return problem("has no option here that skips bucketshift's writes, so it would meet each row twice, and then lose the bucket").
+		return problem("has no option here that skips bucketshift's writes, so it would get each row twice, and then the cleanup's DELETEs").
 			Then(`a subscription gets origin = none with PostgreSQL 16 on both ends; until then give each shard a database of its own `+
 				`on the subscriber, and write sees = "everything". `+unchecked, c.Slot)
 	case !d.mustBeSeen(c):
@@ -61,7 +61,7 @@ func (d Downstream) obstacle(c Consumer, proposed config.Sees) *refusal.Refusal 
 		return problem("is connected, and the role cannot see whether it skips bucketshift's writes").
 			Then("GRANT pg_read_all_stats TO %s; -- or raise track_activity_query_size. "+unchecked, d.role, c.Slot)
 	case c.Sees == config.Application && c.Habit == Takes:
-		return problem("takes bucketshift's writes, so it would meet each row twice, and then lose the bucket").Then("%s", c.setOrigin("none", "give it"))
+		return problem("receives bucketshift's writes, so it would get each row twice, and then the cleanup's DELETEs").Then("%s", c.setOrigin("none", "give it"))
 	case c.Sees == config.Everything && c.Habit == Skips:
 		return problem("skips the writes that bucketshift marks for other readers, so it would not get a bucket that arrives").Then("%s", c.setOrigin("any", "take away"))
 	}

@@ -95,7 +95,7 @@ func TestRebalanceGivesUpBehindAMoveThatStaysHeld(t *testing.T) {
 	must(t, err)
 
 	_, err = ctl.Rebalances.Attend(t.Context(), run.ID, func(*rebalance.Run, []catalog.Group) {})
-	wantGaveUp(t, err, "its turn, after bucket 42")
+	wantGaveUp(t, err, "its turn in the queue, after bucket 42")
 
 	c.Must("cancel", "42")
 	c.Must("rebalance")

@@ -158,7 +158,7 @@ func (s *Service) liveMove(ctx context.Context, bucket string) ([]catalog.Move, 
 	if live := moves.Live(); live != nil {
 		return []catalog.Move{*live}, nil
 	}
-	return nil, s.NoMove(ctx, bucket, "live move")
+	return nil, s.NoMove(ctx, bucket, "move in progress")
 }
 
 // SetPaused stops or restarts the copy, verify and cutover of a bucket's group. The stream goes on.

@@ -111,7 +111,7 @@ func (s *Service) Queue(ctx context.Context, r Request) (_ []catalog.Move, err e
 			case live.Target == r.Target:
 				going = append(going, *live)
 			default:
-				done.add(Refused(bucket, live.Source, r.Target, refusal.New(refusal.Refused, "bucket %s is moving to %s already", refusal.Arg(bucket), live.Target).
+				done.add(Refused(bucket, live.Source, r.Target, refusal.New(refusal.Refused, "bucket %s is already moving to %s", refusal.Arg(bucket), live.Target).
 					Then("let that finish, or run: bucketshift cancel %s", refusal.Arg(bucket))))
 			}
 		}
@@ -196,7 +196,7 @@ func (s *Service) Check(ctx context.Context, bucket, target string) (preflight.R
 		return preflight.Report{}, err
 	}
 	if owner.Owner == target {
-		return preflight.Report{}, refusal.New(refusal.Refused, "%s owns bucket %s already", target, refusal.Arg(bucket)).Then("name another shard")
+		return preflight.Report{}, refusal.New(refusal.Refused, "%s already owns bucket %s", target, refusal.Arg(bucket)).Then("name another shard")
 	}
 	return s.checkMove(ctx, preflight.Request{Buckets: []string{bucket}, Source: owner.Owner, Target: target, Queued: true})
 }

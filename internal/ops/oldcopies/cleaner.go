@@ -61,7 +61,7 @@ func (cl *Cleaner) report(moves []catalog.Move, result undone, failure error) {
 		switch {
 		case err != nil:
 			if kept++; kept <= maxLogged {
-				entry.Warn().Msgf("the old copy on %s stays: %s", m.Source, refusal.From(err))
+				entry.Warn().Msgf("the old copy on %s was not deleted: %s", m.Source, refusal.From(err))
 			}
 		case len(moves) <= maxLogged:
 			entry.Info().Msgf("the old copy on %s is deleted", m.Source)

@@ -105,7 +105,7 @@ func (s *Service) Compare(ctx context.Context, move catalog.Move, repair bool) (
 			Then("run verify without --repair to see how the copy on %s differs", move.Target)
 	}
 	if repair {
-		return nil, refusal.New(refusal.Refused, "PAST_CUTOVER: %s owns bucket %s now, and its rows are not to be overwritten", move.Target, refusal.Arg(move.Bucket)).
+		return nil, refusal.New(refusal.Refused, "PAST_CUTOVER: %s owns bucket %s now, and --repair would overwrite its rows", move.Target, refusal.Arg(move.Bucket)).
 			Then("run verify without --repair to see how the old copy differs")
 	}
 	if move.Phase == catalog.Done {

@@ -77,12 +77,12 @@ func (s *Service) Leftovers(ctx context.Context, which catalog.Which, count *int
 	case count != nil && *count != len(moves):
 		return nil, goals.Changed("the list of old copies", fmt.Sprintf("it has %d now", len(moves)))
 	case len(moves) == 0:
-		return nil, refusal.New(refusal.Refused, "there is no such old copy").Then("it may have been deleted already; bucketshift status totals those that are left")
+		return nil, refusal.New(refusal.Refused, "there is no such old copy").Then("it may have been deleted already; bucketshift status counts those that are left")
 	}
 	back, err := s.Goals.WaysBack(ctx, catalog.Buckets(moves))
 	if len(back) > 0 {
-		return nil, refusal.New(refusal.Refused, "bucket %s keeps its way back to %s open", refusal.Arg(back[0].Bucket), back[0].Target).
-			Then("close that first: bucketshift cancel %s", refusal.Arg(back[0].Bucket))
+		return nil, refusal.New(refusal.Refused, "bucket %s was moved with --reversible, and its old copy on %s is still kept in sync", refusal.Arg(back[0].Bucket), back[0].Target).
+			Then("end that sync first: bucketshift cancel %s", refusal.Arg(back[0].Bucket))
 	}
 	return moves, err
 }
@@ -230,7 +230,7 @@ func (s *Service) copiesWithin(ctx context.Context, intervals []string) (names [
 		case len(asked.Gaps(space.Interval(m.Bucket))) == 0:
 			names = append(names, m.Bucket)
 		case m.HasLeftover():
-			return nil, refusal.New(refusal.Refused, "the old copy on %s is that of %s, which has other keys too", m.Left(), name).Then("run: bucketshift cleanup %s", name)
+			return nil, refusal.New(refusal.Refused, "the old copy on %s belongs to bucket %s, which covers other keys too", m.Left(), name).Then("run: bucketshift cleanup %s", name)
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(names))), nil

@@ -94,7 +94,7 @@ func (c *cleanup) bringToOwner(ctx context.Context, stayed copies.Stayed, name s
 	lagging, err := failover.AwaitShard(ctx, name, owner.Server, owner.DB)
 	for bucket := range stayed.Records {
 		if lagging != "" && causes[bucket] == nil {
-			causes[bucket] = refusal.New(refusal.Refused, "a failover of %s could lose the rows of bucket %s that had stayed on %s: it waits for %s",
+			causes[bucket] = refusal.New(refusal.Refused, "a failover of %s could lose the rows of bucket %s that were sent from %s, so cleanup is waiting for %s",
 				name, refusal.Arg(bucket), c.shard, lagging).Then("when that is over, run the command again")
 		}
 	}

@@ -23,7 +23,7 @@ func Deal(n int, shards []Shard) ([]string, error) {
 	}
 	open = slices.DeleteFunc(open, func(s Shard) bool { return s.Closed || s.Drain })
 	if len(open) == 0 {
-		return nil, refusal.New(refusal.Refused, "no shard takes new buckets").Then("add a shard, or open one")
+		return nil, refusal.New(refusal.Refused, "no shard takes new buckets").Then("add a shard, or remove closed = true from one under [placement]")
 	}
 	var weight float64
 	for _, s := range open {

@@ -102,14 +102,14 @@ func Shortfall(in Cluster, goal Goal) string {
 		}
 	}
 	if pinned > 0 {
-		causes = append(causes, fmt.Sprintf("buckets that are pinned or have a live move stay where they are (%d)", pinned))
+		causes = append(causes, fmt.Sprintf("buckets that are pinned or already moving stay where they are (%d)", pinned))
 	}
 	if goal.By != ByCount && largest.Amount(goal.By) > (1+goal.Threshold)*total*heaviest/weights {
 		causes = append([]string{fmt.Sprintf("bucket %s alone is %.0f%% of the whole, which is more than a shard's share; list it under isolated to even out the rest",
 			refusal.Arg(largest.ID), 100*largest.Amount(goal.By)/total)}, causes...)
 	}
 	if causes == nil {
-		return "the buckets are too few or too unequal to divide more evenly, at a cost that is worth it"
+		return "the buckets are too few or too unequal; a more even plan would copy much more for little gain"
 	}
 	return strings.Join(causes, "; ")
 }

@@ -91,7 +91,7 @@ func (p *problem) isolate(at placement) error {
 			}
 		}
 		if to < 0 {
-			return refusal.New(refusal.Refused, "no shard can be cleared for bucket %q alone", bucket.ID).
+			return refusal.New(refusal.Refused, "no shard can be emptied to isolate bucket %q", bucket.ID).
 				Then("add a shard, or unpin buckets")
 		}
 		held[home] -= p.cost(b)

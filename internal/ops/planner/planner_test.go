@@ -145,7 +145,7 @@ func TestRefusals(t *testing.T) {
 		"2^53":                       func(c Cluster, _ *Goal) { c.Buckets[1].Load = math.MaxInt64 },
 		"which is to be drained":     func(c Cluster, _ *Goal) { c.Shards[0].Drain, c.Buckets[0].Pinned = true, true },
 		`(100 B) must leave "s0"`:    func(c Cluster, _ *Goal) { c.Shards[0].Drain, c.Shards[1].Capacity = true, 150 },
-		`cleared for bucket "0" alone`: func(c Cluster, _ *Goal) {
+		`emptied to isolate bucket "0"`: func(c Cluster, _ *Goal) {
 			c.Buckets[0].Alone, c.Buckets[1].Pinned, c.Shards[1].Closed = true, true, true
 		},
 	} {

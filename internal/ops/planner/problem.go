@@ -35,7 +35,7 @@ func (g Goal) Check() error {
 		return refusal.New(refusal.Usage, "cannot plan by %q", g.By).Then("use size, load or count")
 	}
 	if !(g.Threshold >= 0 && g.Threshold <= 1) {
-		return refusal.New(refusal.Usage, "the threshold is %g%%", 100*g.Threshold).Then("give one from 0%% to 100%%")
+		return refusal.New(refusal.Usage, "the threshold is %g%%, which is out of range", 100*g.Threshold).Then("give one from 0%% to 100%%")
 	}
 	return nil
 }

@@ -36,7 +36,7 @@ func divide(ctx context.Context, c *cluster.Cluster, n int) error {
 			return err
 		}
 		if points = sizes.quantiles(evenly(n)...); len(points) < n-1 {
-			return refusal.New(refusal.Refused, "the rows show too few keys for %d ranges", n).Then("ask for fewer, or run: bucketshift split .. --at POINT")
+			return refusal.New(refusal.Refused, "the tables have too few distinct keys for %d ranges", n).Then("ask for fewer, or run: bucketshift split .. --at POINT")
 		}
 	}
 	_, err = c.Split(ctx, only.Bucket, points, splitPatience)

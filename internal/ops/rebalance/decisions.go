@@ -70,5 +70,5 @@ func ResumeAuto(ctx context.Context, c *cluster.Cluster) error {
 	if err != nil || status.Stopped == nil {
 		return err
 	}
-	return record(ctx, c, Decision{Action: Proceed, What: "[auto]", Reason: "somebody has asked for it"})
+	return record(ctx, c, Decision{Action: Proceed, What: "[auto]", Reason: "resumed on request"})
 }

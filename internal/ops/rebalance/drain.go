@@ -32,7 +32,7 @@ func (f *File) Drain(ctx context.Context, c *cluster.Cluster, name string) (*Pla
 	}
 	for _, l := range f.lines {
 		if l.Source != name {
-			return nil, f.refuse(l.n, refusal.Usage, "bucket %s does not leave %s", refusal.Arg(l.Bucket), name).Then("leave that move out")
+			return nil, f.refuse(l.n, refusal.Usage, "the plan moves bucket %s, which is not on %s, the shard to drain", refusal.Arg(l.Bucket), name).Then("leave that move out")
 		}
 	}
 	plan, err := f.Plan(ctx, c)

@@ -64,7 +64,7 @@ func (r *Removal) checkRows(ctx context.Context, c *cluster.Cluster, shard *clus
 			shard.Name, t.From())
 		switch {
 		case sole && t.Role == schema.Moving:
-			r.add("%s has rows of no bucket that it owns; bucketshift init registers those that have a bucket. As for any others, %s", t, discard)
+			r.add("%s has rows that belong to none of this shard's buckets; bucketshift init registers those that have a bucket. As for any others, %s", t, discard)
 		case sole:
 			r.add("%s has rows that no other shard has; %s", t, discard)
 		}

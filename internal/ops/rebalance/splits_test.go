@@ -42,7 +42,7 @@ func TestSplitByLoad(t *testing.T) {
 			},
 			want: []string{"..7", "7..8", "8.."}, note: "a bucket of its own",
 		},
-		"rising keys are left whole": {writes: func(key int) (float64, int) { return 10, key }, want: []string{".."}, note: "ever higher keys"},
+		"rising keys are left whole": {writes: func(key int) (float64, int) { return 10, key }, want: []string{".."}, note: "the highest keys"},
 		"no crumb is cut off":        {writes: steady, elsewhere: 700, want: []string{".."}},
 	} {
 		t.Run(name, func(t *testing.T) {

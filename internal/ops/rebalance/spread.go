@@ -117,7 +117,7 @@ func (s spread) cut(space keyspace.Space, i keyspace.Interval, by planner.Measur
 	}
 	points := s.quantiles(fractions...)
 	if below := s.within(keyspace.Interval{Lo: i.Lo, Hi: points[0]}); by == planner.ByLoad && movesOn(below, s, fractions[0]) {
-		return Cut{Note: fmt.Sprintf("the writes of bucket %s go to ever higher keys, which no range can divide", name)}
+		return Cut{Note: fmt.Sprintf("the writes of bucket %s always go to the highest keys, so no split would spread them", name)}
 	}
 	return Cut{Points: points}
 }

@@ -20,7 +20,7 @@ type Options struct {
 
 // ErrLive refuses a second run.
 var ErrLive = refusal.New(refusal.Refused, "another rebalance is under way").
-	Then("to see it through, run: bucketshift rebalance; to abandon it: bucketshift rebalance --cancel")
+	Then("to continue it, run: bucketshift rebalance; to abandon it: bucketshift rebalance --cancel")
 
 // Start makes a plan's splits, and stores its moves as the live run. Tick does the rest.
 func Start(ctx context.Context, c *cluster.Cluster, plan *Plan, options Options) (*Run, error) {
@@ -73,8 +73,8 @@ func (e Expected) check(run *Run) error {
 	if cmp.Or(e.ID, run.ID) == run.ID && cmp.Or(e.State, run.State) == run.State {
 		return nil
 	}
-	return refusal.New(refusal.Refused, "CHANGED: the rebalance is no longer as it was shown: rebalance %d is %s now", run.ID, run.State).
-		Then("nothing was done; look at it again, and decide anew")
+	return refusal.New(refusal.Refused, "CHANGED: the rebalance has changed since it was shown: rebalance %d is %s now", run.ID, run.State).
+		Then("nothing was done; look at its current state, and try again")
 }
 
 // Pause pauses the moves under way, and begins no other.

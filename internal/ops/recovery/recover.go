@@ -59,7 +59,7 @@ func (s *Service) Recover(ctx context.Context, r Request) (Result, error) {
 	}
 	if r.Owner != "" {
 		if r.Bucket == nil {
-			return done, refusal.New(refusal.Usage, "an owner is named, but no bucket").Then("name the bucket that %s must own", r.Owner)
+			return done, refusal.New(refusal.Usage, "an owner is given without a bucket").Then("name the bucket that %s must own", r.Owner)
 		}
 		if _, err := s.Cluster.Config.Shard(r.Owner); err != nil {
 			return done, err

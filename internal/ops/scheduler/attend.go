@@ -120,7 +120,7 @@ func (s *Scheduler) AttendWithin(ctx context.Context, moves []catalog.Move, unti
 		first := a.moves[max(0, slices.IndexFunc(a.moves, func(m catalog.Move) bool { return !a.over(m) }))]
 		remedy := "when the server answers, run the same command again"
 		if errors.Is(err, catalog.ErrRejected) {
-			remedy = "correct what that names on " + s.Catalog.Server.Name + ", and run the same command again; until then the move's slot retains WAL"
+			remedy = "correct that error on " + s.Catalog.Server.Name + ", and run the same command again; until then the move's slot retains WAL"
 		}
 		err = unfinished(first.CutOver(), "bucket "+refusal.Arg(first.Bucket), refusal.From(err).Problem).Then("%s", remedy)
 	}

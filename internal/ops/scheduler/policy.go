@@ -97,5 +97,5 @@ func Awaited(waiting catalog.Group, live []catalog.Group) string {
 	if len(ahead) == 0 {
 		return "a replication slot and a WAL sender on " + waiting.Source
 	}
-	return "its turn, after " + strings.Join(ahead, ", ")
+	return "its turn in the queue, after " + strings.Join(ahead, ", ")
 }

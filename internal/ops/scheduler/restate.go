@@ -32,7 +32,7 @@ func (s *Scheduler) follow(ctx context.Context, moves []catalog.Move) ([]catalog
 	if lost == nil {
 		return now, nil
 	}
-	s.Log.Warn().Msgf("%s has lost its latest commits, so the goal is set again", s.Catalog.Server.Name)
+	s.Log.Warn().Msgf("%s has lost its latest commits, so the request is sent again", s.Catalog.Server.Name)
 	lost, err = s.restate(ctx, lost)
 	return append(now, lost...), s.Catalog.Explain(err)
 }

@@ -130,7 +130,7 @@ func (d *Dispatcher) drive(ctx context.Context, g catalog.Group, until func(cata
 		return
 	}
 	if log := driver.LogOf(d.scheduler.Log, g); err != nil && ctx.Err() == nil {
-		log.Warn().Msg("no longer driving: " + refusal.From(err).Problem)
+		log.Warn().Msg("this process has stopped running the move: " + refusal.From(err).Problem)
 	}
 	d.ended(ctx, g, err)
 }

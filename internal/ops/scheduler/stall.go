@@ -40,9 +40,9 @@ func (s *Stall) Lasts(waiting bool, groups ...catalog.Group) bool {
 
 // Stalled is the error of a command that gives up on a group.
 func (s *Scheduler) Stalled(g catalog.Group) error {
-	awaited := cmp.Or(g.WaitingFor, new("its lease on "+s.Catalog.Server.Name))
+	awaited := cmp.Or(g.WaitingFor, new("the move's advisory lock on "+s.Catalog.Server.Name))
 	return unfinished(g.Phase == catalog.Moved, g.Name(), fmt.Sprintf("gave up after %s of waiting for %s", s.Patience, *awaited)).
-		Then("the move keeps its goal, and its slot; when that wait is over, run the same command again")
+		Then("the move is still pending, and its slot retains WAL; when that wait is over, run the same command again")
 }
 
 func unfinished(cutOver bool, name, problem string) *refusal.Refusal {

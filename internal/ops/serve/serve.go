@@ -128,7 +128,7 @@ func (s *Service) driveMoves(ctx context.Context) error {
 func (s *Service) ended(ctx context.Context, g catalog.Group, err error) {
 	log := driver.LogOf(s.log, g)
 	if ctx.Err() != nil {
-		log.Info().Msgf("left for the next driver; until then its slot retains WAL on %s", g.Source)
+		log.Info().Msgf("stopping; until another process runs the move, its slot retains WAL on %s", g.Source)
 		return
 	}
 	if err != nil {

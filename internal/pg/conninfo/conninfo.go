@@ -88,7 +88,7 @@ func Apply(cfg *pgconn.Config, keepAlive net.KeepAliveConfig) *Error {
 	for _, u := range unsupported {
 		value := p.take(u.name)
 		if value != "" && !slices.Contains(u.harmless, value) {
-			p.refuse(u.name, "asks for something that bucketshift's driver cannot do", u.remedy)
+			p.refuse(u.name, "asks for something that bucketshift does not support", u.remedy)
 		}
 	}
 	p.take("sslcompression") // no supported server compresses
@@ -197,11 +197,11 @@ func (p *parameters) protection() {
 	}
 	for _, name := range []string{"sslcrl", "sslcrldir"} {
 		if p.take(name) != "" && encrypted {
-			p.refuse(name, "names revoked certificates, which bucketshift's driver does not check", "set it to nothing, and let sslrootcert trust only certificates that are good")
+			p.refuse(name, "names revoked certificates, which bucketshift does not check", "set it to nothing, and let sslrootcert trust only certificates that are good")
 		}
 	}
 	if p.take("requirepeer") != "" && socket {
-		p.refuse("requirepeer", "names the server's user, which bucketshift's driver does not check", "connect over TCP with sslmode=verify-full")
+		p.refuse("requirepeer", "names the server's user, which bucketshift does not check", "connect over TCP with sslmode=verify-full")
 	}
 	if strings.HasPrefix(p.take("requiressl"), "1") && plain {
 		p.refuse("requiressl", "is obsolete", "write sslmode=require")

@@ -23,7 +23,7 @@ func (s *survey) chooseBuckets(ctx context.Context, options Options) (err error)
 		return err
 	}
 	if !slices.ContainsFunc(shapes, func(sh shape) bool { return len(sh.Tables) > 0 }) {
-		return refusal.New(refusal.Refused, "the database of the first URL has no table, so neither --by nor --bucket-column has anything to divide").
+		return refusal.New(refusal.Refused, "the database of the first URL has no tables").
 			Then("put the URL of the application's database first")
 	}
 	alike := findAlike(shapes)

@@ -238,7 +238,7 @@ func (s *survey) byType(ctx context.Context, t *schema.Table, patient bool, expe
 		if len(links) == 0 {
 			s.notes[t] = fmt.Sprintf("polymorphic, and no row's %s names a table that moves", schema.Shown(kind.Name))
 			if !patient && s.isEmpty(ctx, t) {
-				s.decisions[t] = fmt.Sprintf("no row shows yet what %s can be, so it gets no rule. Once it has rows, check proposes one", schema.Shown(kind.Name))
+				s.decisions[t] = fmt.Sprintf("it has no rows that show the values of %s, so it gets no rule. Once it has rows, check proposes one", schema.Shown(kind.Name))
 			}
 			continue
 		}

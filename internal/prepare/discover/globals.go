@@ -110,7 +110,7 @@ func (s *survey) ignoreUnplaced() {
 			delete(s.decisions, t)
 		case s.decisions[t] != "":
 		case slices.ContainsFunc(t.ReferencedBy, func(fk *schema.ForeignKey) bool { return !s.placed(fk.Child) && s.decisions[fk.Child] != "" }):
-			s.decisions[t] = "its rule depends on that of a table which refers to it, and which has none yet"
+			s.decisions[t] = "a table that refers to it needs a rule first"
 		default:
 			s.unplaced, reasons[t] = append(s.unplaced, t), cmp.Or(s.notes[t], s.whyUnplaced(t))
 		}
@@ -146,7 +146,7 @@ func (s *survey) whyUnplaced(t *schema.Table) string {
 	for _, c := range t.Columns {
 		for _, parent := range s.tablesCalled(stem(c.Name, "id"), t) {
 			if s.moves(parent) {
-				return fmt.Sprintf("%s may mean %s, but does not make a whole key of it, or its rows were not found there", schema.Shown(c.Name), parent)
+				return fmt.Sprintf("%s may refer to %s, but is not a whole key of that table, or its values were not found there", schema.Shown(c.Name), parent)
 			}
 		}
 	}

@@ -128,7 +128,7 @@ func chooseSchemas(shapes []shape, alike alikeSchemas) (chosen tenantSchemas, er
 	case prefix != "" && !slices.ContainsFunc(others, func(name string) bool { return strings.HasPrefix(name, prefix) }):
 		chosen.patterns = []string{prefix + "*"}
 	default:
-		chosen.why += ". No pattern tells them from the other schemas, so add each new tenant's to this list"
+		chosen.why += ". No pattern matches only them, so add each new tenant's schema to this list"
 		for _, name := range tenants {
 			if strings.ContainsAny(name, `*"`) {
 				name = pg.Ident(name)

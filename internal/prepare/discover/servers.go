@@ -65,7 +65,7 @@ func (f *serverFacts) ask(ctx context.Context, conn *pgx.Conn, server config.Ser
 		f.obstacles = append(f.obstacles, fmt.Sprintf("wal_level is not logical on %s; set it, and restart that server", server.Name))
 	}
 	if first && anyStandby {
-		f.noHomes = fmt.Sprintf("the * in synchronous_standby_names on %s would take a subscription for a standby", server.Name)
+		f.noHomes = fmt.Sprintf("the * in synchronous_standby_names on %s would count a subscription as a synchronous standby", server.Name)
 	}
 	if hasTables {
 		f.equipped = append(f.equipped, server)

@@ -89,7 +89,7 @@ func (s *survey) writeSchemas(f *file) {
 }
 
 func (s *survey) writeTables(f *file) {
-	const guess = "GUESS: no column looks like a tenant's id. To divide by one all the same, add --bucket-column"
+	const guess = "GUESS: no column looks like a tenant's id. To use a column anyway, add --bucket-column"
 	if s.guessedBy && len(s.bucket.rivals) > 0 {
 		f.comment("%s; there are %s", guess, strings.Join(s.bucket.rivals, ", "))
 	} else if s.guessedBy {
@@ -116,7 +116,7 @@ func (s *survey) writeBucketColumn(f *file) {
 	case b.given:
 		f.comment("%s", about)
 	case len(b.rivals) > 0:
-		f.comment("GUESS: %s. For another, add --bucket-column; next came %s", about, strings.Join(b.rivals, ", "))
+		f.comment("GUESS: %s. To use another column, add --bucket-column; the next best were %s", about, strings.Join(b.rivals, ", "))
 	default:
 		f.comment("GUESS: %s", about)
 	}

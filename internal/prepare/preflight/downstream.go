@@ -28,7 +28,7 @@ func (c *checker) downstreamOfMove(ctx context.Context, source, target *side) {
 		return
 	}
 	for _, slot := range target.downstream.Slots(config.Application) {
-		c.add(Error, target.Name, found("the reader of slot %s is to see only the application's writes, and has no slot on %s, so it would never get the bucket's rows", slot, source.Name).
+		c.add(Error, target.Name, found("the reader of slot %s must see only the application's writes, and has no slot on %s, so it would never get the bucket's rows", slot, source.Name).
 			Then("# in place of its section; or subscribe it to %s too\n[slots.%s]\nsees = %q", source.Name, slot, config.Everything))
 	}
 }
@@ -89,7 +89,7 @@ func (c *checker) subscriptions(s *side) {
 		pipeline.Text(pg.OIDArray(schema.OIDs(schema.WithPartitions(s.layout.Moving...))))).Each(func(row pipeline.Row) {
 		name, tables := string(row[0]), strings.Split(string(row[1]), "\n")
 		c.add(Error, s.Name, found("subscription %s writes into %s, and would not follow a bucket that moves: "+
-			"its next row of that bucket would land in the old copy, or stop it for all buckets", name, few(tables)).
+			"its next row of that bucket would land in the old copy, or halt the subscription", name, few(tables)).
 			Then("-- once those rows come by guarded writes; or, if they are to stay, give these tables ignore = true\nDROP SUBSCRIPTION %s;", name))
 	})
 }

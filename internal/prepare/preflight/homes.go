@@ -22,7 +22,7 @@ func (c *checker) homes(ctx context.Context, forMove bool, shards ...string) {
 		c.add(Error, obstacle.Shard, obstacle.Refusal)
 	}
 	if len(plan.Steps) > 0 {
-		c.add(Error, plan.Steps[0].On.Name, found("the publications and subscriptions of the home tables are not as the rules and the tables need them").
+		c.add(Error, plan.Steps[0].On.Name, found("the publications and subscriptions of the home tables do not match the current rules and tables").
 			Then("bucketshift init, which runs or prints:\n%s", home.Script(plan.Steps)))
 		return
 	}

@@ -60,9 +60,9 @@ func (c *checker) onlyOn(has, lacks *side, differences []readiness.Difference) {
 			}
 			finding := found("%s is on %s and not on %s", names[0], has.Name, lacks.Name)
 			if otherwise {
-				finding = found("%s is not on %s as it is on %s", names[0], lacks.Name, has.Name)
+				finding = found("%s differs between %s and %s", names[0], lacks.Name, has.Name)
 			} else if level == Warning {
-				finding = found("%s does without %s, which %s has", lacks.Name, names[0], has.Name)
+				finding = found("%s lacks %s, which %s has", lacks.Name, names[0], has.Name)
 			}
 			if len(names) > 1 {
 				finding.Problem += "; the same goes for " + few(names[1:])
@@ -71,9 +71,9 @@ func (c *checker) onlyOn(has, lacks *side, differences []readiness.Difference) {
 				remedies = nil
 			}
 			if copyable {
-				remedies = append(remedies, "-- bucketshift init --copy-schema brings what the first shard with buckets has")
+				remedies = append(remedies, "-- bucketshift init --copy-schema copies this from the first shard with buckets")
 			}
-			c.add(level, lacks.Name, finding.Then("%s\n-- If that is meant, name it under may_differ in the configuration.", strings.Join(remedies, "\n")))
+			c.add(level, lacks.Name, finding.Then("%s\n-- If that is intended, name it under may_differ in the configuration.", strings.Join(remedies, "\n")))
 		}
 	}
 }

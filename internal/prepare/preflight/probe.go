@@ -123,7 +123,7 @@ func (e *examiner) send(ctx context.Context, db *pgxpool.Pool, probes []*probe, 
 			return err
 		case e.unsound: // a missing column or privilege, which has been named
 		case db == e.target.DB && !strings.HasPrefix(code, "42"):
-			e.add(Error, e.target.Name, found("%s has a value that %s does not take: %v", probes[i].table, e.target.Name, failure.Err).
+			e.add(Error, e.target.Name, found("%s has a value that %s rejects: %v", probes[i].table, e.target.Name, failure.Err).
 				Then("correct that value, or define the column alike on both"))
 		default:
 			return err

@@ -176,7 +176,7 @@ func (e *examiner) clashThere(a arriving, k constraint) *probe {
 		ask: fmt.Sprintf("SELECT r.* FROM (SELECT %s FROM %s WHERE %s) r, LATERAL (SELECT FROM %s t WHERE %s AND %[3]s AND %[6]s LIMIT 1) other LIMIT 1",
 			k.entries(), schema.Unnest("t", columns), k.applies(), t.From(), k.clashes("r", func(i int) string { return k.Expressions[i] }), others),
 		found: func(row pipeline.Row) {
-			e.add(Error, e.target.Name, found("%s under %s of %s is taken on %s, by a row that is not the bucket's",
+			e.add(Error, e.target.Name, found("%s under %s of %s is taken on %s by a row of another bucket, or of none",
 				k.show(row), schema.Shown(k.Name), t, e.target.Name).Then("%s", remedy))
 		},
 	}
@@ -242,7 +242,7 @@ func (e *examiner) broken(a arriving, k constraint, notValid bool) *probe {
 				e.add(Error, e.target.Name, found("%s in %s of %s would be generated with another value on %s", schema.Shown(k.Name), which, t, e.target.Name).
 					Then("generate that column by the same expression and functions on both"))
 			case notValid:
-				e.add(Error, e.source.Name, found("%s, under %s of %s breaks a constraint that is NOT VALID, which %s holds every arriving row to", which, k, t, e.target.Name).
+				e.add(Error, e.source.Name, found("%s, under %s of %s breaks a constraint that is NOT VALID, which %s enforces on every new row", which, k, t, e.target.Name).
 					Then("correct the rows of %s where this is false: %s", t, k.Expressions[0]))
 			default:
 				e.add(Error, e.target.Name, found("%s, under %s of %s breaks a constraint of %s that the source lacks or computes otherwise", which, k, t, e.target.Name).

@@ -82,7 +82,7 @@ func (c *checker) sourceSettings(s *side, hasSlot bool) {
 		c.add(Error, s.Name, why)
 	}
 	if keep := s.settings["max_slot_wal_keep_size"]; keep.Value == "-1" {
-		c.add(Warning, s.Name, found("max_slot_wal_keep_size is unlimited, so a move that nobody drives can fill the disk").
+		c.add(Warning, s.Name, found("max_slot_wal_keep_size is unlimited, so the slot of an interrupted move can fill the disk").
 			Then("%s", keep.Remedy(fmt.Sprintf("%dMB", 2*c.cluster.Config.MaxRetainedWAL>>20))))
 	}
 	if s.FreeSlots < 1 && !hasSlot {
@@ -168,8 +168,8 @@ func (c *checker) virtualColumns(s *side) {
 		return !slices.ContainsFunc(t.Leaves(), (*schema.Table).HasFullIdentity)
 	})
 	if len(full) > 0 && !c.cluster.Config.NoVirtualColumns && s.settings.Int("server_version_num") >= 180000 && !s.MayWatchDDL {
-		c.add(Error, s.Name, found("adding a virtual generated column to %s during a move would fail every UPDATE and DELETE of that table until the driver "+
-			"has noticed, since only a superuser who ran init can have an event trigger see to it", namesOf(full)).
+		c.add(Error, s.Name, found("adding a virtual generated column to %s during a move would fail every UPDATE and DELETE of that table until bucketshift "+
+			"has noticed; an event trigger prevents that, but only if a superuser ran init", namesOf(full)).
 			Then("# run init and the move as a superuser; or, if no migration adds such a column during a move, put this at the top of the configuration\n"+
 				"no_virtual_columns = true"))
 	}
@@ -206,7 +206,7 @@ func (c *checker) watch(source, target *side, lacks []grants.Lack, hasSlot bool)
 		why = found("no replication slot or WAL sender is free").Then("raise max_replication_slots and max_wal_senders, and restart the server")
 	}
 	if why != nil && !source.triggers.On {
-		c.add(Error, target.Name, found("it can have no slot (%s), and enforce is off, so a write to the copy that skips the guard would go unnoticed, "+
+		c.add(Error, target.Name, found("no slot can be created there (%s), and enforce is off, so a write to the copy that skips the guard would go unnoticed, "+
 			"and cancel would delete it", why.Problem).Then("bucketshift enforce on; or:\n%s", why.Remedy))
 	}
 }

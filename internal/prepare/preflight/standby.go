@@ -31,7 +31,7 @@ func (c *checker) standby(ctx context.Context, s *side) error {
 		c.add(Warning, s.Name, found("%s", trouble).Then("let it catch up, or correct its URL under [standbys] in %s", c.cluster.Config.Path))
 		return nil
 	}
-	c.add(Info, s.Name, found("its standby is current, so the copy, the full comparison and the sizes will read there"))
+	c.add(Info, s.Name, found("its standby is current, so the copy, the full comparison and size estimates will read from it"))
 	if s.downstream.Slots(config.Application, config.Marked) == nil { // no origin is taken
 		return nil
 	}
@@ -57,7 +57,7 @@ func readOrigins(ctx context.Context, db *pgxpool.Pool) (room pg.Origins, err er
 // standbys finds those that a move cannot see the progress of, and the idle slots that it will wait for.
 func (c *checker) standbys(s *side) {
 	pg.Each(s.batch.Queue(`SELECT DISTINCT name FROM bucketshift.streaming_standbys() WHERE flushed IS NULL`), func(hidden struct{ Name string }) {
-		c.add(Warning, s.Name, found("the role cannot see how far standby %s has come, so a cutover or a cleanup will wait for it", refusal.Arg(hidden.Name)).
+		c.add(Warning, s.Name, found("the role cannot see the position of standby %s, so a cutover or a cleanup will wait for it", refusal.Arg(hidden.Name)).
 			Then("GRANT pg_read_all_stats TO %s;", s.Role))
 	})
 	pg.Each(s.batch.Queue(`SELECT name FROM bucketshift.idle_slots() WHERE NOT waived`), func(slot struct{ Name string }) {

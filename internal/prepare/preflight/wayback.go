@@ -41,7 +41,7 @@ func (c *checker) wayBack(ctx context.Context, back *checker, source, target *si
 			c.add(Info, f.Shard, problem)
 		case f.Level != Error || target.layout.Empty():
 		case i < 0:
-			problem.Problem, problem.Cause.Kind = "no way back: "+f.Problem, backKind+f.cause.Kind
+			problem.Problem, problem.Cause.Kind = "a rollback would be refused: "+f.Problem, backKind+f.cause.Kind
 			c.add(level, f.Shard, problem)
 		case !slices.Contains(c.findings, f): // one cause on both shards, to be corrected on both
 			c.add(Error, f.Shard, problem)

@@ -23,12 +23,12 @@ func (c *copier) foresee(ctx context.Context) (obstacles []Obstacle, err error) 
 	for _, d := range c.differences {
 		switch fact := c.model.byID[d.ID]; {
 		case d.migrations && d.stage == byHand:
-			obstacles = append(obstacles, Obstacle{"it has yet to have migrations: " + d.ID + d.Detail, d.Remedy})
+			obstacles = append(obstacles, Obstacle{"it is behind on migrations: " + d.ID + d.Detail, d.Remedy})
 		case fact.Kind == "role" && !d.Otherwise:
 			obstacles = append(obstacles, Obstacle{d.ID + " does not exist", d.Remedy})
 			absent = append(absent, fact.Roles[0])
 		case fact.Kind == "role" || fact.Kind == "membership":
-			likely = append(likely, Obstacle{d.ID + " is not as on " + c.model.Name, d.Remedy})
+			likely = append(likely, Obstacle{d.ID + " differs from that on " + c.model.Name, d.Remedy})
 		case d.stage == extensions && !fact.Minor:
 			missing = append(missing, d)
 		case d.object != nil && d.object.Kind == ddl.Owner && d.object.RootMissing && !slices.Contains(owners, d.roles[0]):

@@ -134,6 +134,6 @@ func (m *member) logCopied(ctx context.Context, model string, copied readiness.C
 			m.Name, refusal.PrintableLines(strings.Join(refresh, "\n")))
 	}
 	if len(copied.Left) > 0 && copied.Obstacles == nil {
-		log.Warn().Msgf("%s still differs from %s, first in %s; bucketshift check has the statements", m.Name, model, refusal.Printable(copied.Left[0].ID))
+		log.Warn().Msgf("%s still differs from %s, first in %s; bucketshift check prints the statements that correct it", m.Name, model, refusal.Printable(copied.Left[0].ID))
 	}
 }

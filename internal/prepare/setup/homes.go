@@ -64,7 +64,7 @@ func refuseLiveMoves(ctx context.Context, c *cluster.Cluster) error {
 	if err := c.Catalog.DB.QueryRow(ctx, `SELECT min(bucket) FROM bucketshift.move WHERE live`).Scan(&bucket); err != nil || bucket == nil {
 		return pg.Unreachable(c.Catalog.Server.Name, err)
 	}
-	return refusal.New(refusal.Refused, "a table cannot change its home while the move of bucket %s is live", refusal.Arg(*bucket)).
+	return refusal.New(refusal.Refused, "a table cannot change its home while the move of bucket %s is in progress", refusal.Arg(*bucket)).
 		Then("run: bucketshift cancel %s; or set home back until the move has finished", refusal.Arg(*bucket))
 }
 

@@ -93,7 +93,7 @@ func Init(ctx context.Context, cfg *config.Config, options InitOptions) (*cluste
 	}
 	if options.Interleave > 0 && options.Interleave < len(shards) {
 		return nil, refusal.New(refusal.Usage, "--interleave-sequences %d leaves no room for %d shards", options.Interleave, len(shards)).
-			Then("give the most shards that you will ever have, such as 16")
+			Then("give the largest number of shards that you will ever have, such as 16")
 	}
 	var model *member
 	if options.CopySchema {

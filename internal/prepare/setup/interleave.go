@@ -275,5 +275,5 @@ func (s placedSequence) cannotAlter(err error) error {
 	case refusal.Is(err):
 		return err
 	}
-	return problem.Then("run init --interleave-sequences again; what is done stays done")
+	return problem.Then("run init --interleave-sequences again; it continues where it stopped")
 }

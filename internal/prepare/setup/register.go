@@ -103,7 +103,7 @@ func (m *member) reserve(ctx context.Context, owners map[string]string) error {
 	for _, g := range guards {
 		if other, found := owners[g.Bucket]; found && other != m.Name && g.Owns() {
 			return refusal.New(refusal.Refused, "bucket %s is on two shards: %s has just adopted it, and it has rows on %s", refusal.Arg(g.Bucket), m.Name, other).
-				Then("rescue and delete its rows on %s, and run init again", other)
+				Then("save what you need of its rows on %s, delete them, and run init again", other)
 		}
 	}
 	return err

@@ -102,7 +102,7 @@ func checkRemovable(ctx context.Context, db *pgxpool.Pool, name string) (kept []
 	case err != nil:
 		return nil, err
 	case live != nil:
-		return nil, refusal.New(refusal.Refused, "the move of bucket %s is live", refusal.Arg(*live)).
+		return nil, refusal.New(refusal.Refused, "the move of bucket %s is in progress", refusal.Arg(*live)).
 			Then("let it finish, or run: bucketshift cancel %s", refusal.Arg(*live))
 	case dependent != nil:
 		return nil, refusal.New(refusal.Refused, "%s on %s uses the bucketshift schema, and would be dropped with it", *dependent, name).Then("change or drop it first")

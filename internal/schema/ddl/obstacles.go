@@ -91,14 +91,14 @@ func (f *findings) checkOutsiders(outsiders []*outsider, otherBucket func(schema
 			f.fix(problem("the foreign key %s, of a table %s, refers to %s, which would move away from it",
 				o.Identity, outsideOr(bucket), o.dependsOn.root()), f.sourceName, "%s", o.DropForeignKey)
 		case bucket != "" && o.neededBy != nil && o.neededBy.Kind == ForeignKey:
-			f.fix(problem("%s refers to %s.%s of the bucket %s, and buckets move apart", o.neededBy, o.Schema, o.Table, bucket),
+			f.fix(problem("%s refers to %s.%s of the bucket %s, but buckets move separately", o.neededBy, o.Schema, o.Table, bucket),
 				f.sourceName, "%s", o.neededBy.def.Drop)
 		case bucket != "" && o.neededBy != nil:
-			f.add(o.Address, problem("%s depends on %s of the bucket %s, and buckets move apart", o.neededBy, o, bucket).
-				Then("give this bucket its own, or put that outside every bucket"))
+			f.add(o.Address, problem("%s depends on %s of the bucket %s, but buckets move separately", o.neededBy, o, bucket).
+				Then("give this bucket its own copy of that object, or put the object outside every bucket"))
 		case bucket != "":
-			f.add(o.Address, problem("%s of the bucket %s depends on %s, and buckets move apart", o, bucket, o.dependsOn).
-				Then("give that bucket its own, or put this outside every bucket"))
+			f.add(o.Address, problem("%s of the bucket %s depends on %s, but buckets move separately", o, bucket, o.dependsOn).
+				Then("give that bucket its own copy of this object, or put the object outside every bucket"))
 		case o.neededBy != nil && o.Type != "index" && o.Type != "table constraint": // any equal key will do, whatever its name
 			wanted = append(wanted, o)
 		}
@@ -126,7 +126,7 @@ func (f *findings) checkObject(o *Object) {
 			Then("move to a shard of version %d or later, or define it as version %d allows", o.def.Requires, f.target.Version))
 	case o.def.OutsideChild != "" || o.def.OutsideParent != "":
 		f.add(o.ID, problem("%s and %s are parent and child, but only the first is in the bucket", o, cmp.Or(o.def.OutsideChild, o.def.OutsideParent)).
-			Then("put both in one bucket, or part them with ALTER TABLE's DETACH PARTITION or NO INHERIT"))
+			Then("put both in one bucket, or separate them with ALTER TABLE's DETACH PARTITION or NO INHERIT"))
 	case o.Kind == Extension && !installed:
 		trusted, available := f.target.trusted[o.def.Name]
 		if mayCreate := f.target.Superuser || trusted && f.target.CreatesSchemas; !available || !mayCreate {

@@ -107,7 +107,7 @@ func (b By) Unusable(kind Kind) (problem, remedy string) {
 	case kind == "" && b == ByRange:
 		return "has no order that ranges can use", "use a column of an integer, uuid, date, timestamp or text type, or another bucket_by"
 	case kind == "" && b == ByHash:
-		return "has no hash that is fixed", "use a column of an integer, uuid or text type, or another bucket_by"
+		return "has no hash that is the same on every server", "use a column of an integer, uuid or text type, or another bucket_by"
 	}
 	return "cannot be a bucket column",
 		"use a column that is not generated, of an integer, numeric, uuid, enum, citext or text type with a deterministic collation"

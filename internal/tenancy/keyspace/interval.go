@@ -34,7 +34,7 @@ func (i Interval) String() string { return i.Lo.String() + ".." + i.Hi.String() 
 func Ends(bucket string) (ends [2]string, err error) {
 	parts := name.FindStringSubmatch(bucket)
 	if parts == nil {
-		return ends, errors.New("it is not an interval such as 1000..2000, ..1000 or 1000.. is")
+		return ends, errors.New("it is not an interval such as 1000..2000, ..1000 or 1000..")
 	}
 	for i, end := range parts[1:] {
 		ends[i] = end
@@ -55,7 +55,7 @@ func (s Space) Between(ends [2]string) (i Interval, err error) {
 		i.Hi, err = s.Bound(ends[1])
 	}
 	if err == nil && i.Empty() {
-		err = errors.New("its first end is not below its second")
+		err = errors.New("its lower end is not below its upper end")
 	}
 	return i, err
 }

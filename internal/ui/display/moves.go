@@ -48,7 +48,7 @@ func moveRows(s cluster.Status) (rows [][]string, notes []string) {
 			notes = append(notes, e.name+": "+tally(e.Group))
 		}
 		if e.Driver != nil {
-			notes = append(notes, e.name+" is driven by "+refusal.Printable(e.Driver.Process))
+			notes = append(notes, e.name+" is run by "+refusal.Printable(e.Driver.Process))
 		}
 		if e.WaitingFor != nil {
 			notes = append(notes, e.name+" is waiting for "+refusal.Printable(*e.WaitingFor))
@@ -149,7 +149,7 @@ func Summary(out io.Writer, moves []catalog.Move, cause func(catalog.Move) error
 		fmt.Fprintf(out, "on the target already: %s\n", plural(there, "bucket"))
 	}
 	if slices.ContainsFunc(moves, func(m catalog.Move) bool { return m.Phase == catalog.Moved }) {
-		fmt.Fprintln(out, "the old copies stay until: bucketshift cleanup --all")
+		fmt.Fprintln(out, "the old copies stay until you run: bucketshift cleanup --all")
 	}
 	someOf(out, left)
 }

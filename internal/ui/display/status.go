@@ -131,7 +131,7 @@ func writeUnsettled(out io.Writer, all []cluster.Unsettled, width int) {
 		fmt.Fprintf(out, "%s\n  %s\n", hang("error: "+refusal.Printable(u.Problem), 2, width), refusal.Printable(u.Remedy))
 	}
 	if len(all) > maxNamed {
-		fmt.Fprintf(out, "error: %d more buckets are unsettled\n  run: bucketshift recover\n", len(all)-maxNamed)
+		fmt.Fprintf(out, "error: %d more buckets need recovery\n  run: bucketshift recover\n", len(all)-maxNamed)
 	}
 	if len(all) > 0 {
 		fmt.Fprintln(out)
@@ -174,13 +174,13 @@ func Outcome(m catalog.Move) string {
 			text += fmt.Sprintf(", writers paused for %.1f ms", *m.PauseMS)
 		}
 		if m.Phase == catalog.Moved {
-			text += fmt.Sprintf("\nthe old copy stays on %s until: bucketshift cleanup %s", m.Source, refusal.Arg(m.Bucket))
+			text += fmt.Sprintf("\nthe old copy stays on %s until you run: bucketshift cleanup %s", m.Source, refusal.Arg(m.Bucket))
 		}
 		return text
 	case m.Phase == catalog.Cancelled:
 		return fmt.Sprintf("the move of %s to %s is cancelled; %s owns it", bucket, m.Target, m.Source)
 	case m.Paused:
-		return fmt.Sprintf("the move of %s to %s is paused; its stream goes on while a process drives it", bucket, m.Target)
+		return fmt.Sprintf("the move of %s to %s is paused; while a process runs it, changes are still read", bucket, m.Target)
 	}
 	return fmt.Sprintf("the move of %s to %s is %s", bucket, m.Target, m.Phase)
 }

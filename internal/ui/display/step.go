@@ -37,7 +37,7 @@ func StepOf(g catalog.Group) Step {
 	case g.Cancelling == g.LiveBuckets && g.Phase != catalog.Moved:
 		s.Name = name + ": cancelling"
 	case g.Phase == catalog.Moved:
-		s.Note = "recording the old copy"
+		s.Note = "checksumming the old copy"
 	case g.Phase == catalog.Copying:
 		s.Done, s.Total = g.RowsCovered, g.RowsTotal
 	case g.Phase == catalog.Verifying:
