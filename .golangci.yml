@@ -71,7 +71,7 @@ linters:
             - github.com/bucketshift/bucketshift/internal/route$
             - github.com/bucketshift/bucketshift/internal/tenancy/keyspace$
         services: # know neither the list of all services, nor a front
-          files: ["**/internal/ops/{buckets,goals,oldcopies,overview,planner,poll,rebalance,recovery,scheduler}/*.go", "!$test"]
+          files: ["**/internal/ops/{buckets,estimate,goals,oldcopies,overview,planner,poll,rebalance,recovery,scheduler}/*.go", "!$test"]
           list-mode: lax
           deny:
             - { pkg: github.com/bucketshift/bucketshift/internal/ops/control, desc: have control.New pass in what is needed }
@@ -139,7 +139,7 @@ linters:
             - { pkg: github.com/bucketshift/bucketshift/internal/cluster/catalog, desc: have engine/driver pass in what is needed }
             - { pkg: github.com/bucketshift/bucketshift/internal/engine/driver, desc: the driver calls these packages }
         values: # these ask no server
-          files: ["**/internal/ops/scheduler/policy.go", "**/internal/route/*.go", "**/internal/engine/monitor/*.go", "**/internal/engine/driver/{decide,members,verdict}.go", "!$test"]
+          files: ["**/internal/ops/scheduler/policy.go", "**/internal/ops/estimate/{facts,model,bases}.go", "**/internal/route/*.go", "**/internal/engine/monitor/*.go", "**/internal/engine/driver/{decide,members,verdict}.go", "!$test"]
           list-mode: lax
           deny:
             - { pkg: github.com/jackc/pgx, desc: take plain values }

@@ -90,6 +90,7 @@ var experiments = []experiment{
 	{"ranged", measureRangedMoves, rangedTargets},
 	{"database", measureDatabase, databaseTargets},
 	{"schemas", measureSchemas, schemasTargets},
+	{"estimate", measureEstimates, estimateTargets},
 	{"proxy", measureProxy, proxyTargets},
 }
 

@@ -22,8 +22,9 @@ import (
 
 // outcome is what one run of the binary leaves to be measured.
 type outcome struct {
-	peak    int64   // resident memory in bytes; 0 where there is no /proc
-	PauseMS float64 `json:"pause_ms"`
+	peak     int64   // resident memory in bytes; 0 where there is no /proc
+	PauseMS  float64 `json:"pause_ms"`
+	Estimate figures `json:"estimate"` // of a dry run
 }
 
 // run runs the binary. If ctx ends first, the binary is interrupted as by Ctrl-C.

@@ -39,28 +39,34 @@ as a source and as a target. It changes nothing, and exits 3 if it finds an erro
 			if err != nil {
 				return err
 			}
-			counts, findings := map[preflight.Level]int{}, report.AcrossShards()
-			for _, f := range findings {
-				counts[f.Level]++
-			}
-			summary := fmt.Sprintf("errors: %d, warnings: %d", counts[preflight.Error], counts[preflight.Warning])
-			err = app.print(report, func() {
-				for _, f := range findings {
-					fmt.Println(refusal.PrintableLines(fmt.Sprintf("%s: %s: %s", f.Level, f.Shard, f.Problem)))
-					if f.Remedy != "" {
-						fmt.Println("    " + strings.ReplaceAll(refusal.PrintableLines(f.Remedy), "\n", "\n    "))
-					}
-				}
-				fmt.Println(summary)
-			})
-			if counts[preflight.Error] > 0 {
-				return refusal.New(refusal.Refused, "a move or its rollback would be refused").Then("apply the remedy of each error, then run check again")
-			}
-			return err
+			return app.printFindings(report, report, func() {})
 		}),
 	}
 	cmd.Flags().StringVar(&target, "to", "", "the `SHARD` that the bucket would move to")
 	cmd.Flags().BoolVar(&allowDrift, "allow-shared-drift", false, "only warn if shared rows differ on the target")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("to", app.completeShard))
 	return cmd
+}
+
+// printFindings prints value under --json, and otherwise the findings and then more. It refuses if any finding is an error.
+func (a *app) printFindings(report preflight.Report, value any, more func()) error {
+	counts, findings := map[preflight.Level]int{}, report.AcrossShards()
+	for _, f := range findings {
+		counts[f.Level]++
+	}
+	summary := fmt.Sprintf("errors: %d, warnings: %d", counts[preflight.Error], counts[preflight.Warning])
+	err := a.print(value, func() {
+		for _, f := range findings {
+			fmt.Println(refusal.PrintableLines(fmt.Sprintf("%s: %s: %s", f.Level, f.Shard, f.Problem)))
+			if f.Remedy != "" {
+				fmt.Println("    " + strings.ReplaceAll(refusal.PrintableLines(f.Remedy), "\n", "\n    "))
+			}
+		}
+		fmt.Println(summary)
+		more()
+	})
+	if counts[preflight.Error] > 0 {
+		return refusal.New(refusal.Refused, "a move or its rollback would be refused").Then("apply the remedy of each error, then run the command again")
+	}
+	return err
 }

@@ -3,19 +3,23 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/ops/control"
+	"github.com/bucketshift/bucketshift/internal/ops/estimate"
 	"github.com/bucketshift/bucketshift/internal/ops/goals"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/ui/display"
 )
 
 func moveCommand(app *app) *cobra.Command {
 	var flags moveFlags
 	var target string
-	var hold, detach bool
+	var hold, detach, dryRun bool
 	cmd := app.bucketsCommand(cobra.Command{
 		Use:   "move BUCKET --to SHARD [BUCKET...]",
 		Short: "Check, copy, catch up, verify and cut over",
@@ -26,6 +30,9 @@ Buckets with the same source travel as a group, and are cut over in waves. One t
 With ranges or hashes, any interval LO..HI can move: the buckets are split at its ends first.`,
 		Example: "  bucketshift move 42 --to s1\n  bucketshift move 42 --to s1 --hold --max-copy-rate 20MB\n  bucketshift move --buckets-from tenants.txt --to s1",
 	}, func(ctx context.Context, c *control.Control, buckets []string) error {
+		if dryRun {
+			return app.dryRun(ctx, c, estimate.Request{Buckets: buckets, Target: target, Options: flags.options, Detach: detach})
+		}
 		until := goals.Answered
 		if hold {
 			until = nil
@@ -49,6 +56,7 @@ With ranges or hashes, any interval LO..HI can move: the buckets are split at it
 		return cmp.Or(app.keepWaysBack(ctx, c, catalog.Buckets(moves)), err)
 	})
 	cmd.Flags().StringVar(&target, "to", "", "the `SHARD` to move to")
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "change nothing: check the move, and estimate its rows, disk, WAL, time and pause")
 	cmd.Flags().BoolVar(&hold, "hold", false, "stay running, in sync, at ready, until the move is cut over or cancelled")
 	cmd.Flags().BoolVar(&detach, "detach", false, "only queue the move, for serve")
 	cmd.Flags().BoolVar(&flags.choices.Reversible, "reversible", false, "keep the old copy in sync for keep_source, so that rollback is only a cutover")
@@ -58,4 +66,22 @@ With ranges or hashes, any interval LO..HI can move: the buckets are split at it
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("to", app.completeShard))
 	return cmd
+}
+
+func (a *app) dryRun(ctx context.Context, c *control.Control, r estimate.Request) error {
+	if display.IsTerminal(os.Stderr) {
+		a.progress.Show(display.Step{Name: "checking and measuring"})
+	}
+	defer a.progress.Close()
+	preview, err := estimate.DryRun(ctx, c.Cluster, r)
+	if err != nil {
+		return err
+	}
+	return a.printFindings(preview.Report, preview, func() {
+		if preview.Estimate != nil {
+			fmt.Println()
+			display.Estimate(os.Stdout, preview.Estimate, r.Target)
+		}
+		fmt.Println("\nthis was a dry run; nothing has changed")
+	})
 }

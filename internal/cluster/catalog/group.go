@@ -184,15 +184,21 @@ func gather(ctx context.Context, tx pgx.Tx, id int64, join func(int64, []Lone) [
 
 // Timing is how long a group took that never waited for a person.
 type Timing struct {
-	Buckets, Rows int64
-	Seconds       float64
+	Source, Target       string
+	Buckets, Rows, Bytes int64
+	Seconds, PauseMS     float64
 }
 
-// Timings lists those of the n latest such groups.
-func (c *Catalog) Timings(ctx context.Context, n int) ([]Timing, error) {
+// Timings lists those of the 20 latest such groups. It leaves out one that had a pace of its own, or that copied only what differed.
+func (c *Catalog) Timings(ctx context.Context) ([]Timing, error) {
 	return pg.Rows[Timing](ctx, c.DB, `
-		SELECT (tally ->> 'buckets')::bigint, coalesce((progress ->> 'rows_total')::bigint, 0), extract(epoch FROM ended_at - started_at)::float8
-		  FROM bucketshift.move_group WHERE ended_at > started_at AND tally -> 'moved' = tally -> 'buckets' ORDER BY id DESC LIMIT $1`, n)
+		SELECT g.source, g.target, (tally ->> 'buckets')::bigint, p.rows_total, p.bytes_copied, extract(epoch FROM ended_at - started_at)::float8, m.pause_ms
+		  FROM bucketshift.move_group g,
+		       LATERAL (SELECT coalesce((g.progress ->> 'rows_total')::bigint, 0) AS rows_total, coalesce((g.progress ->> 'bytes_copied')::bigint, 0) AS bytes_copied) p,
+		       LATERAL (SELECT coalesce(pause_ms, 0) AS pause_ms, options FROM bucketshift.move WHERE group_id = g.id LIMIT 1) m
+		 WHERE ended_at > started_at AND tally -> 'moved' = tally -> 'buckets'
+		   AND NOT m.options ?| '{max_copy_rate,copy_workers}' AND p.bytes_copied >= p.rows_total
+		 ORDER BY g.id DESC LIMIT 20`)
 }
 
 var errNoGroup = errors.New("the catalog no longer has the move")

@@ -266,5 +266,5 @@ func (f *File) Plan(ctx context.Context, c *cluster.Cluster) (*Plan, error) {
 	if done := len(f.lines) - len(moves); done > 0 {
 		plan.Notes = append(plan.Notes, fmt.Sprintf("done already: %d of the %d lines of %s", done, len(f.lines), f.path))
 	}
-	return plan, nil
+	return plan, s.addEstimate(ctx, c, plan)
 }

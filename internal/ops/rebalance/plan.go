@@ -16,6 +16,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/ops/estimate"
 	"github.com/bucketshift/bucketshift/internal/ops/planner"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/seq"
@@ -51,18 +52,19 @@ func checkLook(look time.Duration) error {
 
 // Plan is a list of moves and what they lead to.
 type Plan struct {
-	By               planner.Measure   `json:"by"`
-	Drain            string            `json:"drain,omitempty"`
-	Spread           *Spread           `json:"spread"` // nil in a saved plan
-	Shards           []planner.Outcome `json:"shards"`
-	Splits           []Split           `json:"splits"`
-	Moves            []Move            `json:"moves"` // in order; the first is the canary
-	Bytes            int64             `json:"bytes"`
-	EstimatedSeconds float64           `json:"estimated_seconds"`
-	EstimateMeasured bool              `json:"estimate_measured"` // it is scaled by how long this cluster's moves have taken
-	Sampled          bool              `json:"sampled"`           // some table was too large to read in full
-	Notes            []string          `json:"notes"`
-	Shortfall        string            `json:"shortfall,omitempty"` // why the spread stays above the threshold
+	By               planner.Measure    `json:"by"`
+	Drain            string             `json:"drain,omitempty"`
+	Spread           *Spread            `json:"spread"` // nil in a saved plan
+	Shards           []planner.Outcome  `json:"shards"`
+	Splits           []Split            `json:"splits"`
+	Moves            []Move             `json:"moves"` // in order; the first is the canary
+	Bytes            int64              `json:"bytes"`
+	Estimate         *estimate.Estimate `json:"estimate"` // nil without moves
+	EstimatedSeconds float64            `json:"estimated_seconds"`
+	EstimateMeasured bool               `json:"estimate_measured"` // it is scaled by how long this cluster's moves have taken
+	Sampled          bool               `json:"sampled"`           // some table was too large to read in full
+	Notes            []string           `json:"notes"`
+	Shortfall        string             `json:"shortfall,omitempty"` // why the spread stays above the threshold
 }
 
 // Spread is the largest distance of a shard from its even share, as a fraction of that share.
@@ -135,7 +137,7 @@ func (s *survey) plan(ctx context.Context, c *cluster.Cluster, r Request) (*Plan
 	if made.SpreadAfter > goal.Threshold && r.Drain == "" {
 		plan.Shortfall = planner.Shortfall(input, goal)
 	}
-	return plan, nil
+	return plan, s.addEstimate(ctx, c, plan)
 }
 
 // shardsOf gives the planner the configuration's shards.
@@ -245,7 +247,6 @@ func (s *survey) describe(cfg *config.Config, moves []Move) *Plan {
 		plan.Bytes += m.Bytes
 		shards[m.Target].Needs += m.Bytes
 	}
-	plan.EstimatedSeconds, plan.EstimateMeasured = estimate(cfg, moves, s.timings), len(s.timings) > 0
 	for bucket, size := range s.buckets {
 		if owner := shards[size.Shard]; owner != nil {
 			b := planner.Bucket{Bytes: size.Bytes, Rows: size.Rows, Load: s.load[bucket]}

@@ -60,7 +60,7 @@ func takeSurvey(ctx context.Context, c *cluster.Cluster, cuts ...keyspace.Point)
 	if err != nil {
 		return nil, err
 	}
-	s.timings, err = c.Catalog.Timings(ctx, timedGroups)
+	s.timings, err = c.Catalog.Timings(ctx)
 	return s, c.Catalog.Explain(err)
 }
 

@@ -253,10 +253,8 @@ func Bucket(ctx context.Context, cl *cluster.Cluster, written, target string, al
 	if err != nil {
 		return Report{}, err
 	}
-	c := &checker{cluster: cl}
-	c.needsRecovery(ctx, []string{bucket})
-	if c.failed() {
-		return c.report()
+	if report := Unsettled(ctx, cl, []string{bucket}); report.Err() != nil {
+		return report, nil
 	}
 	owner, err := cl.Sender(ctx, bucket, target)
 	if err != nil {
@@ -269,6 +267,14 @@ func Bucket(ctx context.Context, cl *cluster.Cluster, written, target string, al
 		Buckets: []string{bucket}, Source: owner.Owner, Target: target, Started: owner.State == fence.Migrating && owner.Peer == target,
 		Thorough: true, AllowDrift: allowDrift,
 	})
+}
+
+// Unsettled finds what a failover or a restore has left of some buckets. Until that is recovered, their moves cannot be checked.
+func Unsettled(ctx context.Context, cl *cluster.Cluster, buckets []string) Report {
+	c := &checker{cluster: cl}
+	c.needsRecovery(ctx, buckets)
+	report, _ := c.report() // that check has only findings
+	return report
 }
 
 // Cluster checks every shard as a source and as a target.

@@ -43,6 +43,9 @@ func Plan(out io.Writer, p *rebalance.Plan) {
 			fmt.Fprintf(out, "and %s more; plan --out FILE lists them all\n", humanize.Comma(int64(len(p.Moves)-maxPlanMoves)))
 		}
 		fmt.Fprintf(out, "\n%s, %s, roughly %s\n", plural(len(p.Moves), "move"), config.Bytes(p.Bytes), time.Duration(math.Ceil(p.EstimatedSeconds))*time.Second)
+		if e := p.Estimate; e != nil {
+			fmt.Fprintf(out, "the targets write about %s of WAL, and a bucket's writers pause for about %.0f ms\n", config.Bytes(e.WALBytes), e.PauseMS)
+		}
 	} else {
 		fmt.Fprintln(out, "\nnothing to move")
 	}
