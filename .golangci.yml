@@ -38,6 +38,8 @@ linters:
             - github.com/bucketshift/bucketshift/internal/config$
             - github.com/bucketshift/bucketshift/internal/ops/buckets$
             - github.com/bucketshift/bucketshift/internal/ops/control$
+            - github.com/bucketshift/bucketshift/internal/ops/dump$
+            - github.com/bucketshift/bucketshift/internal/ops/estimate$
             - github.com/bucketshift/bucketshift/internal/ops/goals$
             - github.com/bucketshift/bucketshift/internal/ops/oldcopies$
             - github.com/bucketshift/bucketshift/internal/ops/overview$
@@ -71,7 +73,7 @@ linters:
             - github.com/bucketshift/bucketshift/internal/route$
             - github.com/bucketshift/bucketshift/internal/tenancy/keyspace$
         services: # know neither the list of all services, nor a front
-          files: ["**/internal/ops/{buckets,estimate,goals,oldcopies,overview,planner,poll,rebalance,recovery,scheduler}/*.go", "!$test"]
+          files: ["**/internal/ops/{buckets,dump,estimate,goals,oldcopies,overview,planner,poll,rebalance,recovery,scheduler}/*.go", "!$test"]
           list-mode: lax
           deny:
             - { pkg: github.com/bucketshift/bucketshift/internal/ops/control, desc: have control.New pass in what is needed }

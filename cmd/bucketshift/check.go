@@ -66,7 +66,7 @@ func (a *app) printFindings(report preflight.Report, value any, more func()) err
 		more()
 	})
 	if counts[preflight.Error] > 0 {
-		return refusal.New(refusal.Refused, "a move or its rollback would be refused").Then("apply the remedy of each error, then run the command again")
+		return refusal.New(refusal.Refused, "a move or its rollback would be refused").Then("apply the remedy of each error, then run check again")
 	}
 	return err
 }

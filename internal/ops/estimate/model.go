@@ -8,10 +8,10 @@ import (
 // What a move's work costs on the benchmark's machine, where probeSQL takes referenceProbe. The benchmark's section
 // "estimate" shows when a change to the engine has left these behind.
 const (
-	referenceProbe = 4 * time.Millisecond
+	referenceProbe = 2 * time.Millisecond
 
 	// Seconds of work.
-	perMove        = 0.15
+	perMove        = 0.2
 	perRelation    = 1.5e-3 // a table, a partition or an index
 	perCreation    = 1e-3   // of a relation that the target lacks
 	perBucket      = 0.6e-3
@@ -37,6 +37,7 @@ const (
 	// Seconds of the pause.
 	pausePerWave   = 3e-3
 	pausePerTable  = 50e-6
+	pauseIfWritten = 120e-6 // more for each table
 	pausePerBucket = 50e-6
 	pausePerRate   = 4e-6 // for each changed row a second
 
@@ -200,7 +201,7 @@ func (f Facts) times(k correction) (c cost) {
 	busy := min(f.busy(), 0.9)
 	c.catchUp = (c.bulk + c.limited) * busy / (1 - busy)
 
-	work := pausePerWave + leaves*pausePerTable + float64(min(f.Buckets, bucketsPerWave))*pausePerBucket + rate*pausePerRate
+	work := pausePerWave + leaves*(pausePerTable+written*pauseIfWritten) + float64(min(f.Buckets, bucketsPerWave))*pausePerBucket + rate*pausePerRate
 	c.pause = k.pause * (work*slowness + trip*(tripsPerPause+written*tripsIfPauseHas))
 	c.earlier = k.moves
 	return c

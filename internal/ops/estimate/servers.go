@@ -20,7 +20,9 @@ const (
 )
 
 // probeSQL is a few milliseconds of work that reads nothing. The server times it, in seconds.
-const probeSQL = `SELECT extract(epoch FROM clock_timestamp() - statement_timestamp())::float8 FROM (SELECT sum(hashtextextended(n::text, 0)) FROM generate_series(1, 20000) n) work`
+const probeSQL = `
+	SELECT extract(epoch FROM clock_timestamp() - statement_timestamp())::float8
+	  FROM generate_series(1, 20000) n HAVING sum(hashtextextended(n::text, 0)) IS NOT NULL`
 
 const settingsSQL = `
 	SELECT current_setting('full_page_writes')::boolean, current_setting('wal_compression') <> 'off',
