@@ -1,9 +1,7 @@
 package verify
 
 import (
-	"flag"
 	"maps"
-	"os"
 	"reflect"
 	"slices"
 	"strconv"
@@ -15,14 +13,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/schema"
 )
-
-// The seed is fixed unless -rapid.seed gives another.
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	os.Exit(m.Run())
-}
 
 func newTable(name string) *schema.Table {
 	columns := []*schema.Column{{Name: "id"}, {Name: "photo"}, {Name: "essay"}}

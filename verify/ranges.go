@@ -3,23 +3,13 @@ package verify
 import (
 	"context"
 	"fmt"
-	"math/bits"
-	"slices"
-	"strings"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/engine/change"
-	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema"
-)
-
-const (
-	// A range is digested in bins, by key. Under writes a few of them always differ, and only their rows are sorted and sent.
-	rowsPerBin = 32
-	maxBins    = 1 << 13
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Found takes keys of a table, a page at a time.
@@ -32,15 +22,25 @@ func (v Verifier) Diff(ctx context.Context, sides Sides, r schema.Range, size in
 	if err := f.To(ctx, sides); err != nil {
 		return 0, err
 	}
-	return d.rows, d.narrow(ctx, sides, found)
+	return d.result().Source.Rows, narrow(ctx, sides, []*diff{d}, found)
 }
 
 // Expected is what a caller knows of a range before it is compared.
 type Expected struct {
 	Range schema.Range
 	Rows  int64
-	Equal bool // nobody writes to it, so one sum should do; the sums of its bins are taken only if that differs
+	// Since is a transaction that the stream has shown lately, or 0 if it has shown no change of the table.
+	Since uint32
+	// Deletes says that it has shown a row leave the table, so the recent rows are unlikely to explain a difference.
+	Deletes bool
 }
+
+const (
+	// A range of fewer rows is cheap to read twice.
+	rowsWorthOneReading = 10_000
+	// If one sum of up to this many rows differs, sending them all costs less than the round trip for the sums of their bins.
+	rowsSentUnbinned = 1000
+)
 
 // Compared is what the digests of a range have shown.
 type Compared struct {
@@ -53,13 +53,18 @@ type Compared struct {
 func (v Verifier) Compare(ctx context.Context, sides Sides, ranges []Expected, found Found) ([]Compared, error) {
 	var f Pipelines
 	var shared []*diff
-	own, broken := make([]*diff, len(ranges)), make([]*change.Pager, len(ranges))
+	own, recent, broken := make([]*diff, len(ranges)), map[int]*recentDiff{}, make([]*change.Pager, len(ranges))
 	for i, r := range ranges {
-		t, where, binned := r.Range.Table, v.Scope.InRange(r.Range, "t"), r.Rows
-		if r.Equal {
-			binned = 0
+		t, where := r.Range.Table, v.Scope.InRange(r.Range, "t")
+		switch broken[i] = found.pager(t); {
+		case r.Since == 0:
+			own[i] = newDiff(&f, t, t.From(), where, 0)
+		case r.Deletes || r.Rows < rowsWorthOneReading || t.Keyless():
+			own[i] = newDiff(&f, t, t.From(), where, r.Rows)
+		default:
+			recent[i] = newRecentDiff(&f, t, where, r.Since)
+			own[i] = recent[i].diff
 		}
-		own[i], broken[i] = newDiff(&f, t, t.From(), where, binned), found.pager(t)
 		for _, fk := range t.References {
 			if fk.Shared != nil {
 				shared = append(shared, newDiff(&f, fk.Shared, v.referred(r.Range, fk), fk.Shared.Common("t"), r.Rows/rowsPerBin))
@@ -73,27 +78,39 @@ func (v Verifier) Compare(ctx context.Context, sides Sides, ranges []Expected, f
 	if err := f.To(ctx, sides); err != nil {
 		return nil, err
 	}
-	for i, d := range own {
-		if r := ranges[i]; !d.equal() && r.Equal && r.Rows > 0 {
-			own[i] = newDiff(&f, d.table, d.from, d.where, r.Rows)
+	for _, d := range recent {
+		if !d.equal() {
+			v.askRecent(&f.Target, d)
 		}
 	}
 	if err := f.To(ctx, sides); err != nil {
 		return nil, err
 	}
-	for _, d := range slices.Concat(own, shared) {
-		if err := d.narrow(ctx, sides, found); err != nil {
-			return nil, err
-		}
-	}
-	results := make([]Compared, len(ranges))
+	unexplained := shared
 	for i, d := range own {
-		results[i] = d.result()
-		if err := broken[i].Flush(); err != nil {
-			return nil, err
+		if d.equal() {
+			continue
 		}
+		if recent[i] != nil {
+			if keys, restEqual := recent[i].differing(); restEqual {
+				if err := found(d.table, keys); err != nil {
+					return nil, err
+				}
+				continue
+			}
+		}
+		if rows := ranges[i].Rows; len(d.bins[source]) == 1 && rows > rowsSentUnbinned {
+			own[i] = newDiff(&f, d.table, d.from, d.where, rows)
+		}
+		unexplained = append(unexplained, own[i])
 	}
-	return results, nil
+	if err := f.To(ctx, sides); err != nil {
+		return nil, err
+	}
+	if err := narrow(ctx, sides, unexplained, found); err != nil {
+		return nil, err
+	}
+	return seq.Map(own, (*diff).result), flush(broken)
 }
 
 // referred is a subquery for the rows of a shared table that a range refers to. It probes for each, as dangles does.
@@ -121,13 +138,10 @@ func (v Verifier) Lacking(ctx context.Context, db *pgxpool.Pool, ranges []schema
 				schema.Select("t", t.Named(fk.Columns)), t.From(), v.Scope.InRange(r, "t"), dangles(t, fk))).About(t).Scan(p.Add)
 		}
 	}
-	err := f.To(ctx, db)
-	for _, p := range pagers {
-		if err == nil {
-			err = p.Flush()
-		}
+	if err := f.To(ctx, db); err != nil {
+		return err
 	}
-	return err
+	return flush(pagers)
 }
 
 // Homeless finds rows on the target that refer to a row of a home table which is not there, up to a report's worth for each key.
@@ -155,137 +169,11 @@ func (found Found) pager(t *schema.Table) *change.Pager {
 	return &change.Pager{Each: func(keys []change.Key) error { return found(t, keys) }}
 }
 
-// diff is some rows of a table, under the alias t, with both sides' digests of them.
-type diff struct {
-	table            *schema.Table
-	from, where, bin string
-	bins             [2][]Digest
-	rows             int64
-}
-
-func newDiff(f *Pipelines, t *schema.Table, from, where string, size int64) *diff {
-	count := min(maxBins, 1<<bits.Len64(uint64(size/rowsPerBin/2)))
-	d := &diff{table: t, from: from, where: where, bin: fmt.Sprintf("(%s & %d)", keyHash(t), count-1)}
-	grouping := "GROUP BY 1"
-	if count == 1 {
-		d.bin, grouping = "0", ""
-	}
-	for side := range d.bins {
-		d.bins[side] = make([]Digest, count)
-		// The planner cannot know how few bins there are, and might sort the rows.
-		f.side(side).Add(`SELECT set_config('enable_sort', 'off', true)`)
-		f.side(side).Once(fmt.Sprintf("SELECT %s, %s FROM %s t WHERE %s %s", d.bin, DigestColumns(schema.Hash(t.Compared(), "t")), from, where, grouping)).
-			About(t).Each(func(row pipeline.Row) {
-			d.bins[side][row.Int(0)] = ScanDigest(row[1:])
-			if side == source {
-				d.rows += row.Int(1)
-			}
-		})
-		f.side(side).Add(`SELECT set_config('enable_sort', 'on', true)`)
-	}
-	return d
-}
-
-func (d *diff) equal() bool { return slices.Equal(d.bins[source], d.bins[target]) }
-
-func (d *diff) result() Compared {
-	if !d.equal() {
-		return Compared{Source: Digest{Rows: d.rows}}
-	}
-	var sum Digest
-	for _, bin := range d.bins[source] {
-		sum = sum.Plus(1, bin)
-	}
-	return Compared{Source: sum, Equal: true}
-}
-
-// keyHash spreads rows over bins. Numbers and uuids are hashed as they are, which is several times quicker than printing them.
-func keyHash(t *schema.Table) string {
-	if t.Keyless() {
-		return schema.Hash(t.Stored, "t")
-	}
-	var parts []string
-	for i, c := range t.RangeColumns() {
-		switch c.Base {
-		case "smallint", "integer", "bigint":
-			parts = append(parts, fmt.Sprintf("hashint8extended(t.%s::bigint, %d)", pg.Ident(c.Name), i))
-		case "uuid":
-			parts = append(parts, fmt.Sprintf("uuid_hash_extended(t.%s::uuid, %d)", pg.Ident(c.Name), i))
-		default:
-			return schema.Hash(t.Key, "t")
+func flush(pagers []*change.Pager) error {
+	for _, p := range pagers {
+		if err := p.Flush(); err != nil {
+			return err
 		}
 	}
-	return "(" + strings.Join(append(parts, "0"), " # ") + ")"
-}
-
-// narrow merges the rows of the bins that differ in the order of their hashes, on which servers agree whatever their collations.
-func (d *diff) narrow(ctx context.Context, sides Sides, found Found) error {
-	var differing []uint32
-	for bin, digest := range d.bins[source] {
-		if digest != d.bins[target][bin] {
-			differing = append(differing, uint32(bin))
-		}
-	}
-	if len(differing) == 0 {
-		return nil
-	}
-	t := d.table
-	sql := fmt.Sprintf("SELECT %s, %s FROM %s t WHERE %s AND (%s = ANY ('%s'::bigint[])) IS TRUE ORDER BY 1",
-		schema.Hash(t.Compared(), "t"), schema.Select("t", t.Key), d.from, d.where, d.bin, pg.OIDArray(differing))
-	var ours, theirs cursor
-	defer ours.close()
-	defer theirs.close()
-	err := pipeline.Both(func() error { return ours.open(ctx, sides.Source, sql) }, func() error { return theirs.open(ctx, sides.Target, sql) })
-	keys := found.pager(t)
-	for err == nil && (ours.more || theirs.more) {
-		switch {
-		case ours.more && theirs.more && ours.hash == theirs.hash:
-			if err = ours.next(); err == nil {
-				err = theirs.next()
-			}
-		case !theirs.more || ours.more && ours.hash < theirs.hash:
-			err = ours.passOn(keys)
-		default:
-			err = theirs.passOn(keys)
-		}
-	}
-	if err != nil {
-		return fmt.Errorf("comparing %s: %w", t, err)
-	}
-	return keys.Flush()
-}
-
-type cursor struct {
-	rows pgx.Rows
-	more bool
-	hash int64
-}
-
-func (c *cursor) open(ctx context.Context, db *pgxpool.Pool, sql string) (err error) {
-	if c.rows, err = db.Query(ctx, sql, pgx.QueryExecModeExec); err != nil {
-		return err
-	}
-	return c.next()
-}
-
-func (c *cursor) next() error {
-	c.more = c.rows.Next()
-	if !c.more {
-		return c.rows.Err()
-	}
-	c.hash = pipeline.Row(c.rows.RawValues()).Int(0)
 	return nil
-}
-
-func (c *cursor) passOn(keys *change.Pager) error {
-	if err := keys.Add(c.rows.RawValues()[1:]); err != nil {
-		return err
-	}
-	return c.next()
-}
-
-func (c *cursor) close() {
-	if c.rows != nil {
-		c.rows.Close()
-	}
 }

@@ -3,7 +3,6 @@ package replica
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/engine/copies"
@@ -20,19 +19,20 @@ type proofDigests struct {
 	// changed has the keys that the stream has shown since the first comparison began. Beyond a page of them, all of a table counts as changed.
 	changed change.Keys
 	begun   bool
-	// seen has the tables in which the stream has shown any change. The workers that compare read it.
-	seen *sync.Map
+	// written has the tables in which the stream has shown a change, and is true of those where one was a delete.
+	written map[*schema.Table]bool
+	lastXID uint32 // the first of the last batch that had any
 }
 
 func newProofDigests() proofDigests {
-	return proofDigests{of: map[*tablesync.Chunk]verify.Digest{}, changed: change.Keys{}, seen: &sync.Map{}}
+	return proofDigests{of: map[*tablesync.Chunk]verify.Digest{}, changed: change.Keys{}, written: map[*schema.Table]bool{}}
 }
 
 // begin comes before a comparison takes its first snapshot.
 func (d *proofDigests) begin() { d.begun = true }
 
 func (d *proofDigests) note(t *schema.Table, changes []*change.Change) {
-	d.seen.Store(t, true)
+	d.written[t] = d.written[t] || slices.ContainsFunc(changes, func(c *change.Change) bool { return c.Op == change.Delete })
 	for _, c := range changes {
 		if !d.begun || len(d.changed[t]) > change.KeysPerPage {
 			return
@@ -41,9 +41,13 @@ func (d *proofDigests) note(t *schema.Table, changes []*change.Change) {
 	}
 }
 
-func (d *proofDigests) written(t *schema.Table) bool {
-	_, seen := d.seen.Load(t)
-	return seen
+// expect says what the stream has shown of a chunk's table.
+func (d *proofDigests) expect(k *tablesync.Chunk) verify.Expected {
+	expected := verify.Expected{Range: k.Range, Rows: k.Rows}
+	if deletes, written := d.written[k.Table]; written {
+		expected.Since, expected.Deletes = d.lastXID, deletes
+	}
+	return expected
 }
 
 // keep takes a digest only if the target had the same rows. The stream is then sure to show every later change to them.

@@ -160,8 +160,13 @@ func (r *Replica) compareBundle(ctx context.Context, chunks bundle, pressing cha
 		return err
 	}
 	invalidations, expected := make([]int64, len(chunks)), make([]verify.Expected, len(chunks))
-	for i, k := range chunks {
-		invalidations[i], expected[i] = k.Invalidations.Load(), verify.Expected{Range: k.Range, Rows: k.Rows, Equal: !r.digests.written(k.Table)}
+	err = r.look(ctx, func() {
+		for i, k := range chunks {
+			invalidations[i], expected[i] = k.Invalidations, r.digests.expect(k)
+		}
+	})
+	if err != nil {
+		return err
 	}
 	var results []verify.Compared
 	err = cfg.Source.Reads.Read(ctx, func(reading context.Context, from standby.Source) (err error) {

@@ -133,6 +133,9 @@ func (r *Replica) askVisible(ctx context.Context, s *attempt.Shard, xids []uint3
 // dropNeighbours keeps the changes that concern the buckets. While a table is copied that cannot be told yet, so the others' keys are kept for later.
 func (r *Replica) dropNeighbours(batch *change.Batch, probes *verify.Probes) applier.Work {
 	work := applier.Work{From: batch.From, To: batch.To, Changes: batch.ByTable(probes.Concerns), Deferred: map[*schema.Table]bool{}}
+	if len(batch.XIDs) > 0 {
+		r.digests.lastXID = batch.XIDs[0]
+	}
 	kept := 0
 	for t, changes := range work.Changes {
 		work.Deferred[t], kept = r.tables.IsCopying(t), kept+len(changes)

@@ -21,7 +21,6 @@ package tablesync
 
 import (
 	"slices"
-	"sync/atomic"
 
 	"github.com/bucketshift/bucketshift/internal/engine/copier"
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -38,8 +37,8 @@ type Chunk struct {
 	Bytes  int64
 
 	Proven        bool
-	Compared      int64        // rows
-	Invalidations atomic.Int64 // rises whenever its proof is taken back
+	Compared      int64 // rows
+	Invalidations int64 // rises whenever its proof is taken back
 }
 
 // Table is one table's state.
@@ -112,7 +111,7 @@ func (s *Set) EndCopying() {
 
 // Prove records a comparison that began when the chunk had so many invalidations.
 func (s *Set) Prove(k *Chunk, invalidations, rows int64) {
-	if k.Invalidations.Load() == invalidations {
+	if k.Invalidations == invalidations {
 		k.Proven, k.Compared, s.changed[k] = true, rows, true
 	}
 }
@@ -124,7 +123,7 @@ func (s *Set) Invalidate(chunks ...*Chunk) {
 			s.changed[k] = true
 		}
 		k.Proven, k.Compared = false, 0
-		k.Invalidations.Add(1)
+		k.Invalidations++
 	}
 }
 

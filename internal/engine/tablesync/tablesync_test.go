@@ -145,13 +145,13 @@ func TestAComparisonThatWasSpoiledMeanwhileDoesNotCount(t *testing.T) {
 	s := provenShop()
 	k := s.set.Of(s.items).Chunks[0]
 	s.set.Invalidate(k)
-	began := k.Invalidations.Load()
+	began := k.Invalidations
 	s.set.Invalidate(k)
 	s.set.Prove(k, began, 7)
 	if s.set.Proven() {
 		t.Fatal("it has counted")
 	}
-	s.set.Prove(k, k.Invalidations.Load(), 7)
+	s.set.Prove(k, k.Invalidations, 7)
 	if !s.set.Proven() || k.Compared != 7 {
 		t.Errorf("the next one has not counted: %+v", k)
 	}
