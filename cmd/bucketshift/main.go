@@ -73,7 +73,7 @@ Each database is a shard. You can kill any command and run it again.`,
 	cobra.AddTemplateFunc("versionText", func() string { return versionText(app) })
 	root.SetVersionTemplate("{{versionText}}\n")
 	addGroup(root, "Set up", demoCommand(app), discoverCommand(app), initCommand(app), assignCommand(app), enforceCommand(app), uninstallCommand(app))
-	addGroup(root, "Inspect", statusCommand(app), locateCommand(app), checkCommand(app))
+	addGroup(root, "Inspect", statusCommand(app), locateCommand(app), topCommand(app), checkCommand(app), dumpCommand(app))
 	addGroup(root, "Move buckets", moveCommand(app), cutoverCommand(app), verifyCommand(app), rollbackCommand(app), cleanupCommand(app))
 	addGroup(root, "Steer a move", pauseCommand(app), resumeCommand(app), tuneCommand(app), cancelCommand(app))
 	addGroup(root, "Balance the shards", planCommand(app), rebalanceCommand(app), drainCommand(app), splitCommand(app), mergeCommand(app), autoCommand(app))

@@ -45,9 +45,13 @@ func (f *moveFlags) addMaxPause(cmd *cobra.Command) {
 func (f *moveFlags) addPace(cmd *cobra.Command) {
 	cmd.PreRunE = f.check
 	cmd.Flags().IntVar(&f.workers, "copy-workers", 0, "copy with `N` workers (default copy_workers)")
-	cmd.Flags().Var(&f.rate, "max-copy-rate", "copy at most this much per second, such as 20MB; 0 is no limit (default max_copy_rate)")
-	cmd.Flags().Lookup("max-copy-rate").DefValue = "0" // which help leaves out
+	addRateFlag(cmd, &f.rate)
 	cmd.Flags().BoolVar(&f.throttle, "throttle-writers", false, "slow the bucket's writers down if the move cannot catch up")
+}
+
+func addRateFlag(cmd *cobra.Command, rate *config.Bytes) {
+	cmd.Flags().Var(rate, "max-copy-rate", "copy at most this much per second, such as 20MB; 0 is no limit (default max_copy_rate)")
+	cmd.Flags().Lookup("max-copy-rate").DefValue = "0" // which help leaves out
 }
 
 // check makes the options, before any server is asked.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -63,13 +64,17 @@ func (f *planFlags) add(cmd *cobra.Command) {
 
 func (f *planFlags) plan(ctx context.Context, app *app, c *control.Control) (*rebalance.Plan, error) {
 	f.By = planner.Measure(strings.ToLower(string(f.By)))
-	if f.By == planner.ByLoad || f.Look > 0 {
-		app.progress.Show(display.Step{Name: "measuring", Note: "sizes, then write rates"})
-	} else if display.IsTerminal(os.Stderr) {
-		app.progress.Show(display.Step{Name: "measuring"})
-	}
+	app.showMeasuring(f.By, f.Look)
 	defer app.progress.Close()
 	return rebalance.Make(ctx, c.Cluster, f.Request)
+}
+
+func (a *app) showMeasuring(by planner.Measure, look time.Duration) {
+	if by == planner.ByLoad || look > 0 {
+		a.progress.Show(display.Step{Name: "measuring", Note: "sizes, then write rates"})
+	} else if display.IsTerminal(os.Stderr) {
+		a.progress.Show(display.Step{Name: "measuring"})
+	}
 }
 
 // percent is a fraction. 10%, 10 and 0.1 all spell a tenth.

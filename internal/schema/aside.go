@@ -11,6 +11,11 @@ func (l *Layout) Blame(t *Table, r *refusal.Refusal) {
 	l.Problems, l.problemTables = append(l.Problems, r), append(l.problemTables, t)
 }
 
+// RowProblems lists the problems that also stand in the way of reading a bucket's rows once, without following their changes.
+func (l *Layout) RowProblems() []*refusal.Refusal {
+	return slices.DeleteFunc(slices.Clone(l.Problems), func(r *refusal.Refusal) bool { return slices.Contains(l.streamProblems, r) })
+}
+
 // HasProblem reports whether a problem is about t.
 func (l *Layout) HasProblem(t *Table) bool { return slices.Contains(l.problemTables, t) }
 

@@ -39,8 +39,7 @@ func (l *Layout) classify(cfg config.Tables) {
 			l.Homed = append(l.Homed, t)
 		case t.Role == Moving && l.anchored(t, nil):
 			l.Moving = append(l.Moving, t)
-			l.chooseKey(t)
-			l.checkStorage(t)
+			l.checkStream(t)
 			l.checkLargeObjects(t)
 			for _, link := range t.Follows {
 				link.Parent.Followers = append(link.Parent.Followers, link)

@@ -42,9 +42,10 @@ type Layout struct {
 
 	tables           []*Table // without the partitions that their root stands for
 	byID             map[string]*Table
-	current          *Table   // the one that a problem is about, if any
-	problemTables    []*Table // one for each problem
-	lostFollower     []*Table // parents that a broken follows rule names
+	current          *Table             // the one that a problem is about, if any
+	problemTables    []*Table           // one for each problem
+	streamProblems   []*refusal.Refusal // those that do not keep rows from being read under a snapshot
+	lostFollower     []*Table           // parents that a broken follows rule names
 	watched, ignored []uint32
 	bucketColumns    []string
 	unowned          []unownedSequence

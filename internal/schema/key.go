@@ -27,6 +27,16 @@ func contains(all, some []string) bool {
 	return !slices.ContainsFunc(some, func(name string) bool { return !slices.Contains(all, name) })
 }
 
+// checkStream chooses a table's key, and notes what keeps its changes from being followed.
+func (l *Layout) checkStream(t *Table) {
+	before := len(l.Problems)
+	l.chooseKey(t)
+	l.checkStorage(t)
+	if !slices.ContainsFunc(t.Leaves(), func(leaf *Table) bool { return leaf.Kind == "f" }) { // no snapshot covers a foreign table
+		l.streamProblems = append(l.streamProblems, l.Problems[before:]...)
+	}
+}
+
 func (l *Layout) chooseKey(t *Table) {
 	index := t.candidateKey()
 	if index == nil {

@@ -76,8 +76,7 @@ func (l *Layout) spreadSharing() {
 	}
 	for _, t := range l.Shared {
 		if l.current = t; t.Owned { // the stream must show its changes
-			l.chooseKey(t)
-			l.checkStorage(t)
+			l.checkStream(t)
 		}
 	}
 }

@@ -200,8 +200,8 @@ func (l *Layout) chooseTables(ctx context.Context, f *pipeline.Tx) (condition st
 	return fmt.Sprintf("c.oid = ANY ('%s'::oid[])", pg.OIDArray(oids)), err
 }
 
-// ownSequences lists those that belong to the layout's buckets.
-func (l *Layout) ownSequences() (own []Name) {
+// OwnSequences lists those that belong to the layout's buckets.
+func (l *Layout) OwnSequences() (own []Name) {
 	roles := map[uint32]Role{}
 	for _, t := range l.tables {
 		roles[t.OID] = t.Role
@@ -224,7 +224,7 @@ func (l *Layout) pairOwnSequences(target *Layout) {
 		theirs[s.name] = true
 	}
 	var pairs []SequencePair
-	for _, name := range l.ownSequences() {
+	for _, name := range l.OwnSequences() {
 		if own[name] = true; theirs[name] {
 			pairs = append(pairs, SequencePair{SequenceUse: SequenceUse{Name: name}, Target: name, Own: true})
 		}

@@ -28,12 +28,20 @@ type survey struct {
 	space  keyspace.Space
 	tiles  keyspace.Map[fence.Guard] // the intervals as they are
 	writes spread                    // the keys behind load
+	only   string                    // the one shard that is measured, or ""
 }
+
+func (s *survey) covers(shard string) bool { return s.only == "" || s.only == shard }
 
 // takeSurvey takes the owners from the guards, since the catalog has no route for a bucket that was just adopted.
 // It measures intervals as if they were split at the points given.
 func takeSurvey(ctx context.Context, c *cluster.Cluster, cuts ...keyspace.Point) (*survey, error) {
-	s := &survey{buckets: map[string]Size{}, other: map[string]int64{}, space: c.Space}
+	return surveyShards(ctx, c, "", cuts...)
+}
+
+// surveyShards reads rows only on one shard, unless that is "".
+func surveyShards(ctx context.Context, c *cluster.Cluster, only string, cuts ...keyspace.Point) (*survey, error) {
+	s := &survey{buckets: map[string]Size{}, other: map[string]int64{}, space: c.Space, only: only}
 	guards, failed := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) ([]fence.Guard, error) {
 		return fence.ReadAll(ctx, shard.DB)
 	})
@@ -44,6 +52,9 @@ func takeSurvey(ctx context.Context, c *cluster.Cluster, cuts ...keyspace.Point)
 	s.addBuckets(latest, cuts)
 	known := c.Scope(slices.Collect(maps.Keys(s.buckets))...)
 	shards, failed := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) (measured, error) {
+		if !s.covers(shard.Name) {
+			return measured{}, nil
+		}
 		return measureShard(ctx, c, shard, known)
 	})
 	for name, m := range shards {
@@ -85,7 +96,12 @@ func (s *survey) addBuckets(latest fence.Guards, cuts []keyspace.Point) {
 
 // look measures each bucket's write rate, on all shards at once.
 func (s *survey) look(ctx context.Context, c *cluster.Cluster, window time.Duration) error {
-	shards, failed := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) (spread, error) { return lookAt(ctx, c, shard, window) })
+	shards, failed := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) (spread, error) {
+		if !s.covers(shard.Name) {
+			return nil, nil
+		}
+		return lookAt(ctx, c, shard, window)
+	})
 	rates := map[string]float64{}
 	for name, writes := range shards {
 		for _, w := range writes {

@@ -60,6 +60,12 @@ const (
 	IndexBuilt Step = "index-built" // one index is, after the copy
 )
 
+// The steps of a dump.
+const (
+	OwnerFound    Step = "owner-found"
+	SnapshotTaken Step = "snapshot-taken"
+)
+
 // BeforeReopen is the step of recover at which the target and its standbys have lost the offer.
 const BeforeReopen Step = "before-reopen"
 
