@@ -9,13 +9,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: No bucketshift serve reaches the catalog
-          description: A move that nobody drives retains WAL on its source. Run bucketshift status.
+          description: A move that no process is running retains WAL on its source. Run bucketshift status.
 
       - alert: BucketshiftBucketUnsettled
         expr: max without (instance) (bucketshift_unsettled_buckets) > 0
         labels: { severity: critical }
         annotations:
-          summary: "A failover or a restore has left {{ $value }} buckets unsettled: {{ $labels.kind }}"
+          summary: "A failover or a restore has left {{ $value }} buckets in need of recovery: {{ $labels.kind }}"
           description: Their writers are refused, or reach two shards. bucketshift recover says what it waits for.
 
       - alert: BucketshiftRecovered

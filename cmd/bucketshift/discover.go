@@ -51,6 +51,7 @@ with its guesses marked and the next commands to run. Further URLs are the other
 		},
 	}
 	cmd.Flags().StringVar(&options.Column, "bucket-column", "", "the `NAME` of the column that identifies a tenant (default: a guess)")
-	cmd.Flags().Var(&options.By, "by", "the `KIND` of bucket: value, schema or tables; guessed unless given")
+	cmd.Flags().Var(&options.By, "by", "the `KIND` of bucket: value, schema or tables (default: a guess)")
+	cmd.Flags().Lookup("by").DefValue = ""
 	return cmd
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/config"
@@ -51,7 +52,7 @@ change default_shard, add a serial key, or change the bucket column's length or 
 				return err
 			}
 			return app.print(status, func() {
-				fmt.Printf("%d buckets on %d shards\n", len(status.Routes), len(status.Shards))
+				fmt.Println(english.Plural(len(status.Routes), "bucket", ""), "on", english.Plural(len(status.Shards), "shard", ""))
 				display.Routes(os.Stdout, status.Shards, status.Routes)
 			})
 		},

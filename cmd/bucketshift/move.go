@@ -22,13 +22,13 @@ func moveCommand(app *app) *cobra.Command {
 	var hold, detach, dryRun bool
 	cmd := app.bucketsCommand(cobra.Command{
 		Use:   "move BUCKET --to SHARD [BUCKET...]",
-		Short: "Check, copy, catch up, verify and cut over",
-		Long: `Move a bucket to another shard while the application keeps writing. Its writers wait only at the
-cutover, for max_pause at most. Run again, the command resumes; if the bucket is there already, it exits 0.
+		Short: "Move buckets to another shard while the application writes",
+		Long: `It checks, copies, catches up, compares and cuts over. Writers wait only at the cutover, for max_pause at most.
+Run it again to resume; if the bucket is there already, it exits 0.
 
-Buckets with the same source travel as a group, and are cut over in waves. One that cannot go is named, and the rest go on.
-With ranges or hashes, any interval LO..HI can move: the buckets are split at its ends first.`,
-		Example: "  bucketshift move 42 --to s1\n  bucketshift move 42 --to s1 --hold --max-copy-rate 20MB\n  bucketshift move --buckets-from tenants.txt --to s1",
+Buckets with the same source move as a group; if one is refused, the rest continue.
+With ranges or hashes, any interval LO..HI can move.`,
+		Example: "  bucketshift move 42 --to s1 --dry-run\n  bucketshift move 42 --to s1\n  bucketshift move 42 --to s1 --hold --max-copy-rate 20MB\n  bucketshift move --buckets-from tenants.txt --to s1",
 	}, func(ctx context.Context, c *control.Control, buckets []string) error {
 		if dryRun {
 			return app.dryRun(ctx, c, estimate.Request{Buckets: buckets, Target: target, Options: flags.options, Detach: detach})
@@ -57,10 +57,10 @@ With ranges or hashes, any interval LO..HI can move: the buckets are split at it
 	})
 	cmd.Flags().StringVar(&target, "to", "", "the `SHARD` to move to")
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "change nothing: check the move, and estimate its rows, disk, WAL, time and pause")
-	cmd.Flags().BoolVar(&hold, "hold", false, "stay running, in sync, at ready, until the move is cut over or cancelled")
-	cmd.Flags().BoolVar(&detach, "detach", false, "only queue the move, for serve")
-	cmd.Flags().BoolVar(&flags.choices.Reversible, "reversible", false, "keep the old copy in sync for keep_source, so that rollback is only a cutover")
-	cmd.Flags().BoolVar(&flags.choices.Force, "force", false, "overwrite rows of the bucket on the target, even if they may hold a write that the owner lacks")
+	cmd.Flags().BoolVar(&hold, "hold", false, "do all but the cutover, and keep the copy in sync until cutover (exit 0) or cancel (exit 3)")
+	cmd.Flags().BoolVar(&detach, "detach", false, "only queue the move, and leave it to serve")
+	cmd.Flags().BoolVar(&flags.choices.Reversible, "reversible", false, "keep the old copy in sync for keep_source, so that a rollback needs no copy")
+	cmd.Flags().BoolVar(&flags.choices.Force, "force", false, "overwrite the bucket's rows on the target even if they may hold a write that the owner lacks")
 	flags.addCutover(cmd, timeoutHelp)
 	flags.addPace(cmd)
 	cobra.CheckErr(cmd.MarkFlagRequired("to"))

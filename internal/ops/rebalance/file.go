@@ -1,6 +1,7 @@
 package rebalance
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -37,7 +38,7 @@ var (
 
 // Save writes the moves as text for a person to edit. It replaces no file but another plan.
 func (p *Plan) Save(path string) error {
-	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
 		if _, err := ReadFile(path); err != nil {
 			return refusal.New(refusal.Usage, "%s exists, and is not a plan", path).Then("name another file, or delete that one")
 		}
@@ -90,6 +91,9 @@ func ReadFile(path string) (*File, error) {
 	text, err := config.ReadText(path, maxFileBytes)
 	if err != nil {
 		return nil, refusal.New(refusal.Usage, "cannot read the plan: %v", err).Then("save one with: bucketshift plan --out FILE")
+	}
+	if len(bytes.TrimSpace(text)) == 0 { // as a failed download leaves it; a saved plan without moves still has its header
+		return nil, refusal.New(refusal.Usage, "the plan %s is empty", path).Then("save one with: bucketshift plan --out %s", refusal.Arg(path))
 	}
 	return parse(path, string(text))
 }

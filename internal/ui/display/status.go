@@ -166,7 +166,7 @@ func Outcome(m catalog.Move) string {
 	case m.Source == m.Target:
 		return fmt.Sprintf("%s is on %s already", bucket, m.Target)
 	case m.CutOver():
-		text := fmt.Sprintf("%s moved from %s to %s: %s rows copied", bucket, m.Source, m.Target, humanize.Comma(m.RowsCopied))
+		text := fmt.Sprintf("%s moved from %s to %s: %s copied", bucket, m.Source, m.Target, plural(int(m.RowsCopied), "row"))
 		if m.RowsCopied == 0 && m.RowsVerified > 0 {
 			text = fmt.Sprintf("%s moved from %s to %s: %s compared, none copied again", bucket, m.Source, m.Target, plural(int(m.RowsVerified), "row"))
 		}
