@@ -78,7 +78,7 @@ func TestAPlanSplitsWhereNoWholeBucketFits(t *testing.T) {
 	saved, err := os.ReadFile(path)
 	must(t, err)
 	must(t, os.WriteFile(path+"2", append(saved, ".. s0 s1\n"...), 0o600))
-	r.Run("rebalance", "--plan", path+"2", "--yes").Expect(refusal.Usage, "moves on line")
+	r.Run("rebalance", "--plan", path+"2", "--yes").Expect(refusal.Usage, "already moved by line")
 
 	writers := r.StartKeyedWriters()
 	r.Must("split", "..", "--at", "500000") // so that a line of the plan lies in two buckets

@@ -110,7 +110,7 @@ func TestSavedPlans(t *testing.T) {
 	}{
 		{"2 s0", refusal.Usage, "line 3: this is not a move"},
 		{"2 s0 s9", refusal.Usage, "line 3: unknown shard s9"},
-		{"01 s0 s1", refusal.Usage, "line 3: bucket 1 moves on line 2 already"},
+		{"01 s0 s1", refusal.Usage, "line 3: bucket 1 is already moved by line 2"},
 		{"9 s0 s1", refusal.Refused, "line 3: no shard owns bucket 9"},
 		{"2 s2 s1", refusal.Refused, "line 3: bucket 2 is on s0, not on s2"},
 		{"4 s0 s1", refusal.Refused, "line 3: bucket 4 is pinned"},

@@ -28,13 +28,13 @@ func (c *Config) addSpace(doc *document, f file) error {
 		return doc.refuse("bucket_by").because("bucket_by is %q", f.BucketBy).Then("%v", err)
 	}
 	if c.Tables.By.Exhaustive() && c.DefaultShard != "" {
-		return doc.refuse("default_shard").because("with bucket_by = %q every key has a bucket, so no shard adopts new ones", c.Tables.By).Then("delete default_shard")
+		return doc.refuse("default_shard").because("with bucket_by = %q every key has a bucket, so default_shard has no use", c.Tables.By).Then("delete default_shard")
 	}
 	auto := f.Auto
 	auto.By = strings.ToLower(strings.TrimSpace(auto.By))
 	switch {
 	case auto.Every < Duration(100*time.Millisecond):
-		return doc.refuse("auto", "every").because("every is too short").Then(`give a time of at least "100ms", such as "5m"`)
+		return doc.refuse("auto", "every").because("every under [auto] is too short").Then(`give a time of at least "100ms", such as "5m"`)
 	case !slices.Contains([]string{"size", "load", "count"}, auto.By):
 		return doc.refuse("auto", "by").because("by is %q", f.Auto.By).Then(`set it to "size", "load" or "count"`)
 	case auto.SplitAbove > 0 && !c.Tables.By.Intervals():

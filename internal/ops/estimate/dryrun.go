@@ -96,7 +96,7 @@ func (p *Preview) check(ctx context.Context, c *cluster.Cluster, r Request, memb
 			request.Started = true
 		} else if b.guard.State == fence.Migrating {
 			p.note(preflight.Warning, g.Source, "let that finish, or run: bucketshift cancel "+refusal.Arg(b.guard.Bucket),
-				"bucket %s has a live move to %s", refusal.Arg(b.guard.Bucket), b.guard.Peer)
+				"bucket %s is already moving to %s", refusal.Arg(b.guard.Bucket), b.guard.Peer)
 		}
 	}
 	if request.Buckets = g.Buckets; r.Options.Force {

@@ -27,7 +27,7 @@ const (
 	maxFileMoves = 500_000
 	fileHeader   = `# A bucketshift plan. Run it with: bucketshift rebalance --plan FILE
 # Each line is one move: BUCKET FROM TO. Add, change, reorder or delete lines. The smallest bucket always goes first.
-# A bucket that is an interval is split off first, where its ends are not ends already.
+# An interval that is only part of a bucket is split off first.
 `
 )
 
@@ -156,7 +156,7 @@ func (f *File) spell(ctx context.Context, c *cluster.Cluster) error {
 			return f.refuse(l.n, refusal.Usage, "bucket %s would move from %s to itself", refusal.Arg(l.Bucket), l.Source).Then("delete the line")
 		case !accept(l.Bucket):
 			earlier := slices.IndexFunc(f.lines, func(other line) bool { return c.Space.Overlap(other.Bucket, l.Bucket) })
-			return f.refuse(l.n, refusal.Usage, "bucket %s moves on line %d already", refusal.Arg(l.Bucket), f.lines[earlier].n).Then("keep one of the two")
+			return f.refuse(l.n, refusal.Usage, "bucket %s is already moved by line %d", refusal.Arg(l.Bucket), f.lines[earlier].n).Then("keep one of the two")
 		}
 	}
 	return nil

@@ -45,7 +45,7 @@ type Request struct {
 
 func checkLook(look time.Duration) error {
 	if look < 0 || look > maxLook {
-		return refusal.New(refusal.Usage, "cannot look at the stream for %s", look).Then("give a time of up to %s", maxLook)
+		return refusal.New(refusal.Usage, "cannot measure writes for %s", look).Then("give a time of up to %s", maxLook)
 	}
 	return nil
 }
@@ -204,13 +204,13 @@ func (s *survey) input(ctx context.Context, c *cluster.Cluster, r Request) (in p
 			s.buckets[m.Bucket] = size
 		}
 		if size.Shard == drain && drain != "" {
-			return in, nil, refusal.New(refusal.Refused, "bucket %s has a live move from %s to %s", refusal.Arg(m.Bucket), m.Source, m.Target).
+			return in, nil, refusal.New(refusal.Refused, "bucket %s is already moving from %s to %s", refusal.Arg(m.Bucket), m.Source, m.Target).
 				Then("let that finish, or run: bucketshift cancel %s", refusal.Arg(m.Bucket))
 		}
 		pinned[m.Bucket], isolated[m.Bucket] = true, false
 		if m.Alone() {
-			notes = append(notes, fmt.Sprintf("bucket %s has a live move; the plan leaves it on %s", refusal.Arg(m.Bucket), size.Shard))
-		} else if note := fmt.Sprintf("group %d is live; the plan leaves its buckets alone", m.Group); !slices.Contains(notes, note) {
+			notes = append(notes, fmt.Sprintf("bucket %s is already moving; the plan counts it on %s", refusal.Arg(m.Bucket), size.Shard))
+		} else if note := fmt.Sprintf("group %d is already moving; the plan leaves its buckets alone", m.Group); !slices.Contains(notes, note) {
 			notes = append(notes, note)
 		}
 	}

@@ -104,7 +104,7 @@ func (p *Progress) Run(run *rebalance.Run, live []catalog.Group) {
 		if g.WaitingFor != nil {
 			note += ", waiting for " + *g.WaitingFor
 		} else if !g.Admitted {
-			note += ", waiting for a slot or its turn"
+			note += ", queued behind other moves or for a replication slot"
 		}
 		notes = append(notes, note)
 	}
