@@ -24,7 +24,7 @@ func planCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "plan",
 		Short: "Show which buckets a rebalance would move",
-		Long: `Measure the buckets, sampling large tables, and show the cheapest moves that bring every shard within
+		Long: `It measures the buckets, sampling large tables, and shows the cheapest moves that bring every shard within
 the threshold of its share. It moves nothing.`,
 		Example: "  bucketshift plan\n  bucketshift plan --by load --threshold 5% --out grow.plan",
 		Args:    arguments(),
@@ -58,7 +58,7 @@ func (f *planFlags) add(cmd *cobra.Command) {
 	f.Threshold = rebalance.DefaultThreshold
 	cmd.Flags().StringVar((*string)(&f.By), "by", string(planner.BySize), "the `MEASURE` to even out: size, load or count")
 	cmd.Flags().Var((*percent)(&f.Threshold), "threshold", "how far a shard may end from its share")
-	cmd.Flags().DurationVar(&f.Look, "look", 0, fmt.Sprintf("measure write rates from the stream for this long (default %s with --by load)", rebalance.DefaultLook))
+	cmd.Flags().DurationVar(&f.Look, "look", 0, fmt.Sprintf("measure write rates for this long (default %s with --by load)", rebalance.DefaultLook))
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("by", cobra.FixedCompletions([]string{"size", "load", "count"}, cobra.ShellCompDirectiveNoFileComp)))
 }
 

@@ -199,7 +199,7 @@ tables.grants.follows = "roles"
 		UPDATE roles SET tenant_id = 1 WHERE id = 3;
 		COMMIT`)
 	move.Release(hook.Ready)
-	move.Wait().Expect(refusal.Done, "public.plans on s1 is not all as on s0", "plans_name_key")
+	move.Wait().Expect(refusal.Done, "public.plans on s1 differs in part from that on s0", "plans_name_key")
 	wantEqual("after the first move",
 		"SELECT * FROM plans WHERE name <> 'taken'", "TABLE plan_limits", "TABLE colours", "SELECT * FROM roles WHERE id < 20", "SELECT * FROM grants WHERE role_id < 20")
 

@@ -200,7 +200,7 @@ func (c Copy) checkable(record *Record) error {
 	case record.Stray != "":
 		return ChangedError{record.Stray}
 	case !record.Sealed():
-		return ChangedError{"a move back has written to it, and nothing shows that no one else has"}
+		return ChangedError{"a rollback has written to it, and other writes cannot be ruled out"}
 	}
 	for _, t := range c.Layout.Moving {
 		recorded := record.Digests[t.Family.ID()].Columns

@@ -107,11 +107,11 @@ func (r *run) checkBeforeDrop(ctx context.Context, tx *pipeline.Tx, tables []str
 			pipeline.Text(table), pipeline.Text(enforce.GuardTrigger), pipeline.Text(owned)).Scan(func(pipeline.Row) error {
 			return refusal.New(refusal.Refused, "table %s is not on %s as it is on %s, and no guard trigger shows that its rows there are only a copy",
 				refusal.Printable(table), r.Target.Name, r.Source.Name).
-				Then("run the same migration on %s; or, so that a move makes a table that is not ignored again by itself: bucketshift enforce on", r.Target.Name)
+				Then("run the same migration on %s; or, to let moves recreate any table that is not ignored: bucketshift enforce on", r.Target.Name)
 		})
 		tx.Once(`SELECT quote_ident(pubname) FROM pg_publication p, pg_class c WHERE c.oid = $1::text::regclass AND `+subscribers.Publishes, pipeline.Text(table)).
 			Scan(func(row pipeline.Row) error {
-				return refusal.New(refusal.Refused, "table %s is not on %s as it is on %s, and making it again would break publication %s",
+				return refusal.New(refusal.Refused, "table %s is not on %s as it is on %s, and recreating it would break publication %s",
 					refusal.Printable(table), r.Target.Name, r.Source.Name, refusal.Printable(string(row[0]))).
 					Then("run the same migration on %s, and on that publication's subscribers", r.Target.Name)
 			})

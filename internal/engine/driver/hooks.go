@@ -120,7 +120,7 @@ func (h hooks) runAfter(ctx context.Context, some members, outcome program.Outco
 		return nil
 	}
 	after := h.goals.config.Hooks.After
-	err := fmt.Errorf(`after_cutover is due, and %s has none; if its work is done, set it to ["true"]`, h.goals.config.Path)
+	err := fmt.Errorf(`after_cutover is due, and %s no longer sets it; if its work is done, set it to ["true"]`, h.goals.config.Path)
 	for n := 0; n < afterTries && after.Command != nil; n++ {
 		time.Sleep(time.Duration(n) * afterInterval)
 		if err = h.run(ctx, after, some, outcome); err == nil {

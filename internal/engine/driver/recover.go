@@ -84,7 +84,7 @@ func (r *run) endOvertaken(ctx context.Context) error {
 			return err
 		}
 	}
-	return r.goals.lease.End(r.moves, "ended: the guards have seen a later move", false)
+	return r.goals.lease.End(r.moves, "ended: a later move has replaced it", false)
 }
 
 // checkNotOvertaken fails if the target has seen a later epoch than a source that owns the bucket.

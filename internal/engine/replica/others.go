@@ -43,11 +43,11 @@ func (r *Replica) awaitHomes(ctx context.Context) error {
 		}
 		mark, err := r.markHome(ctx, name, deadline)
 		if err != nil && ctx.Err() == nil { // a third shard's trouble only holds the cutover back
-			r.fallBehind(monitor.ForHome, name+", a home, to answer: "+pg.Unreachable(name, err).Error(), monitor.BringServerBack)
+			r.fallBehind(monitor.ForHome, name+", a home shard, to answer: "+pg.Unreachable(name, err).Error(), monitor.BringServerBack)
 			return nil
 		}
 		if passed, err := mark.Await(ctx, target.Serial, r.cfg.Cluster, target.Name, deadline); err != nil || !passed {
-			reason := "the subscription of " + target.Name + " to the home tables of " + name + "; bucketshift check says how it stands"
+			reason := "the subscription of " + target.Name + " to the home tables of " + name + "; bucketshift check shows its state"
 			r.fallBehind(monitor.ForHome, reason, monitor.EnableSubscription)
 			return err
 		}

@@ -191,7 +191,7 @@ func (r *Replica) copyLookups(ctx context.Context) error {
 func (r *Replica) warnOfLookup(view *schema.Table, why string) {
 	if !r.shared.warned[view.Of] {
 		r.shared.warned[view.Of] = true
-		r.cfg.Warn(fmt.Sprintf("%s on %s is not all as on %s: %s", view, r.cfg.Target.Name, r.cfg.Source.Name, why))
+		r.cfg.Warn(fmt.Sprintf("%s on %s differs in part from that on %s: %s", view, r.cfg.Target.Name, r.cfg.Source.Name, why))
 	}
 }
 

@@ -118,7 +118,7 @@ func (d Deletion) run(ctx context.Context, tx *pipeline.Tx, rows []selection) er
 		columns := fk.Parent.Named(fk.ParentColumns)
 		tx.Add(fmt.Sprintf("SELECT FROM %s, %s c WHERE %s LIMIT 1", schema.Unnest("k", columns), fk.Child.From(), fk.On("c", "k")),
 			change.KeyArgs(values, len(columns))...).Scan(func(pipeline.Row) error {
-			return KeptError{fmt.Sprintf("a row of %s that stays refers to a row of %s that would go", fk.Child, fk.Parent)}
+			return KeptError{fmt.Sprintf("a row of %s that stays refers to a row of %s that would be deleted", fk.Child, fk.Parent)}
 		})
 	}
 	if len(holders) == 0 {
@@ -193,7 +193,7 @@ func (d Deletion) checkChanged(ctx context.Context, done *deleted) (err error) {
 		}
 	}
 	for _, name := range done.changed {
-		return KeptError{fmt.Sprintf("row %s of %s, which it owns, is not as a move has carried it", refusal.Printable(name), t)}
+		return KeptError{fmt.Sprintf("row %s of %s, which it owns, has changed since a move copied it", refusal.Printable(name), t)}
 	}
 	return nil
 }

@@ -13,7 +13,7 @@ func (s *Survey) findUnidentified() {
 	for _, t := range s.Layout.Moving {
 		ours, theirs := t.Unidentified(), t.OnTarget.Unidentified()
 		if lacking := slices.Concat(ours, theirs); len(lacking) > 0 {
-			cause := refusal.New(refusal.Refused, "%s has yet to get its replica identity", lacking[0]).Then("wait, since the move sets it")
+			cause := refusal.New(refusal.Refused, "%s does not have its replica identity yet", lacking[0]).Then("wait, since the move sets it")
 			if s.Layout.Blame(t, cause); len(theirs) > 0 {
 				s.Theirs.Blame(t.OnTarget, cause)
 			}

@@ -34,7 +34,7 @@ const (
 	startPatience = 10 * time.Second
 )
 
-var errOvertaken = errors.New("a cutover or a migration has come before the snapshot")
+var errOvertaken = errors.New("a cutover or a migration happened before the snapshot was taken")
 
 // snapshot is a transaction in which the shard owns the bucket, and has the tables of the layout.
 type snapshot struct {
@@ -55,7 +55,7 @@ func openSnapshot(ctx context.Context, c *cluster.Cluster, bucket string) (s *sn
 		return err
 	})
 	if errors.Is(err, errOvertaken) {
-		return nil, refusal.New(refusal.Refused, "for %s, the bucket's owner or its tables have changed before each try to take a snapshot", startPatience).
+		return nil, refusal.New(refusal.Refused, "for %s, the bucket's owner or its tables changed before every attempt to take a snapshot", startPatience).
 			Then("run the command again when the migration has ended")
 	}
 	return s, err

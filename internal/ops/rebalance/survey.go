@@ -136,11 +136,11 @@ func lookAt(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard, windo
 	}
 	rates, err := decoder.Rates(ctx, shard.Server, shard.DB, c.ID, layout, window)
 	if pg.Transient(err) && !refusal.Is(err) { // a refusal would hide that, and stop [auto]
-		return nil, fmt.Errorf("cannot look at the stream of %s: %w", shard.Name, err)
+		return nil, fmt.Errorf("cannot measure the writes on %s: %w", shard.Name, err)
 	}
 	if err != nil && ctx.Err() == nil && !refusal.Is(err) {
-		return nil, refusal.New(refusal.Refused, "cannot look at the stream of %s: %v", shard.Name, err).
-			Then("it needs what a move needs, which bucketshift check lists; or go --by size")
+		return nil, refusal.New(refusal.Refused, "cannot measure the writes on %s: %v", shard.Name, err).
+			Then("that needs the same settings and privileges as a move, which bucketshift check lists; or use --by size")
 	}
 	for key, rate := range rates {
 		w := weight{key: key, amount: 60 * rate.PerSecond, last: rate.Last}

@@ -131,7 +131,7 @@ func (e *examiner) want(fk *schema.ForeignKey, row pipeline.Row) {
 		return
 	}
 	if len(e.seen) >= maxWanted {
-		e.add(Warning, e.target.Name, found("the bucket refers to over %d shared rows that are not here yet, and only so many were checked", maxWanted).
+		e.add(Warning, e.target.Name, found("the bucket refers to over %d shared rows that are not here yet, and the rest were not checked", maxWanted).
 			Then("the move checks the others before its cutover"))
 		return
 	}

@@ -83,7 +83,7 @@ func (c *checker) conversions(s *side) {
 			}
 		}
 	}
-	c.warnOf(s, &lacking, "no index serves the conversion of %s to a parent's type, so each new parent costs a move a reading of the table, in the pause too", "")
+	c.warnOf(s, &lacking, "no index serves the conversion of %s to a parent's type, so a move scans the table for each new parent row, even during the pause", "")
 }
 
 // A pause can afford to read a keyless table of about this many rows.
@@ -187,12 +187,12 @@ func (c *checker) targetRows(ctx context.Context, s *side, r Request) error {
 			continue
 		}
 		c.refuse(r, bucket, found("the old copy of bucket %s may hold a write that %s lacks: %s", refusal.Arg(bucket), r.Source, why).
-			Then("rescue that write, then add --force to overwrite the old copy").Offering(refusal.Force))
+			Then("copy that write to the owner, then add --force to overwrite the old copy").Offering(refusal.Force))
 	}
 	occupants, err := copier.Occupants(ctx, s.DB, c.cluster.Scope(fresh...), s.layout.Moving)
 	for bucket, t := range occupants {
 		c.refuse(r, bucket, found("bucket %s is on two shards: %s owns it, and %s has rows of it on %s", refusal.Arg(bucket), r.Source, t, r.Target).
-			Then("rescue and delete those rows, or add --force to overwrite them").Offering(refusal.Force))
+			Then("save what you need of those rows and delete them, or add --force to overwrite them").Offering(refusal.Force))
 	}
 	return err
 }
