@@ -158,6 +158,10 @@ func (s *Stream) Poll() (*change.Batch, error) {
 	}
 	s.lastCut = time.Now()
 	signal(s.taken)
+	select {
+	case <-s.due: // that was about this batch
+	default:
+	}
 	return f.cut(), nil
 }
 

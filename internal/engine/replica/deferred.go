@@ -28,6 +28,7 @@ type deferred struct {
 
 	// The lists that are still to be probed lie between these numbers. Only the replica's goroutine uses them.
 	probed, upTo int64
+	keys         int // in those lists, as far as this attempt has stored them
 }
 
 // stored is told of the latest list that has committed. waiting says that it may be one to probe.
@@ -82,7 +83,7 @@ func (r *Replica) deferKeys(changes map[*schema.Table][]*change.Change, committe
 				plain.Keys = append(plain.Keys, c.Key)
 			}
 		}
-		lists = append(lists, plain, unguarded)
+		lists, r.deferred.keys = append(lists, plain, unguarded), r.deferred.keys+len(all)
 	}
 	if lists = slices.DeleteFunc(lists, func(list change.List) bool { return len(list.Keys) == 0 }); len(lists) > 0 {
 		r.lists.Add(&r.unsent, lists)
@@ -124,6 +125,9 @@ func (r *Replica) probeDeferred(ctx context.Context) (bool, error) {
 		r.lists.Drop(&tx.Pipeline, kinds, from, through)
 		return nil
 	})
+	for _, list := range lists {
+		r.deferred.keys = max(0, r.deferred.keys-len(list.Keys))
+	}
 	r.deferred.probed = through
 	return true, err
 }

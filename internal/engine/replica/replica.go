@@ -18,6 +18,7 @@ import (
 	"github.com/bucketshift/bucketshift/applier"
 	"github.com/bucketshift/bucketshift/decoder"
 	"github.com/bucketshift/bucketshift/internal/engine/attempt"
+	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/engine/copies"
 	"github.com/bucketshift/bucketshift/internal/engine/survey"
 	"github.com/bucketshift/bucketshift/internal/engine/tablesync"
@@ -105,6 +106,8 @@ type Replica struct {
 	nonce      string             // of the last watermark that was applied
 	watchNonce string             // and of the last that the target's stream has shown
 
+	restUntil time.Time // see rest
+
 	tracking bool // some range is proven or being compared, so changed keys are dirty
 	caughtUp bool // in this attempt
 	clashing bool // the last pass has left keys pending
@@ -159,12 +162,22 @@ func (r *Replica) run(ctx context.Context) error {
 			continue
 		case <-due:
 		case <-tick:
+			if time.Now().Before(r.restUntil) {
+				continue
+			}
 		}
 		if err := r.keepUp(ctx); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// rest lets changes gather for some times as long as the last batch took, unless a batch fills or a request needs them. Over a
+// slow network batches would otherwise follow each other without a gap, and every request would wait behind one.
+func (r *Replica) rest(took time.Duration) {
+	const factor, longest = 10, time.Second
+	r.restUntil = time.Now().Add(min(factor*took, longest))
 }
 
 // The position in the target's stream is stored with the next batch, or by itself once it has moved this far.
@@ -184,10 +197,9 @@ func (r *Replica) keepUp(ctx context.Context) error {
 	} else if r.dirty.Pending() || r.checkpoint.Watch.At-r.stored.Watch.At > maxUnstoredWatch {
 		err = r.store(ctx)
 	}
-	if err != nil {
-		return err
+	if err == nil && r.deferred.keys >= change.KeysPerPage { // fewer can wait for the end of the copy
+		_, err = r.probeDeferred(ctx)
 	}
-	_, err = r.probeDeferred(ctx)
 	return err
 }
 

@@ -160,8 +160,13 @@ func (s *Setup) Start(ctx context.Context) (r *Replica, redefined bool, err erro
 			return nil, redefined, err
 		}
 	}
-	if err := r.loadDirtyKeys(ctx, found.Redefined); err != nil {
-		return nil, redefined, err
+	if s.Begun {
+		if err := r.loadDirtyKeys(ctx, found.Redefined); err != nil {
+			return nil, redefined, err
+		}
+		if err := r.refuseGained(ctx); err != nil {
+			return nil, redefined, err
+		}
 	}
 	if err := r.queueNewPartitions(ctx, found.Added); err != nil {
 		return nil, redefined, err

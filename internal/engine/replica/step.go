@@ -30,6 +30,7 @@ type step struct {
 }
 
 func (r *Replica) step(ctx context.Context, s step) error {
+	defer func(began time.Time) { r.rest(time.Since(began)) }(time.Now())
 	batch := s.batch
 	if batch == nil {
 		batch = &change.Batch{From: r.checkpoint.Position, To: r.checkpoint.Position}

@@ -26,9 +26,6 @@ import (
 // resumeWatch stores the checkpoint, and starts the watch unless the receipts go on to account for the copy. stored is nil in a first attempt.
 func (r *Replica) resumeWatch(ctx context.Context, found tablesync.Change, stored *applier.Checkpoint) error {
 	cfg, watch := r.cfg, &r.checkpoint.Watch
-	if err := r.refuseGained(ctx); err != nil {
-		return err
-	}
 	records, err := copies.Read(ctx, cfg.Target.Bulk, cfg.Scope.Buckets())
 	if err != nil {
 		return err
