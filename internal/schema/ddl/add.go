@@ -2,15 +2,12 @@ package ddl
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
-	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
-	"github.com/bucketshift/bucketshift/internal/retry"
 )
 
 // Add runs the statements of some differences. Unlike Apply it goes on past those that the server refuses, and returns
@@ -38,22 +35,12 @@ func Add(ctx context.Context, db *pgxpool.Pool, schemas []string, differences []
 
 func (a *applier) addBatch(ctx context.Context, steps []step, refused map[string]*pgconn.PgError) error {
 	for {
-		if steps = slices.DeleteFunc(steps, func(s step) bool { return a.mustWait(s) }); len(steps) == 0 {
+		if steps = slices.DeleteFunc(steps, a.mustWait); len(steps) == 0 {
 			return nil
 		}
-		err := retry.While(ctx, lockPatience, lockTimeout, func() error { return a.transact(ctx, steps) })
-		failure, ours := errors.AsType[*pipeline.Failure](err)
-		reason, answered := errors.AsType[*pgconn.PgError](err)
-		if !ours || !answered || pg.Transient(err) && !lockTimeout(err) {
+		failed, reason, err := a.try(ctx, steps)
+		if reason == nil || pg.Transient(err) && !lockTimeout(err) {
 			return err
-		}
-		failed, ours := failure.Subject.(step)
-		if !ours {
-			return err
-		}
-		if (pg.Undefined(err) || reason.Code == pg.UndefinedObject) && reason.Where != "" && !a.onPath[failed.ID] {
-			a.onPath[failed.ID] = true
-			continue
 		}
 		refused[failed.ID], a.waiting[failed.ID] = reason, true
 		// A new function or view must not stay with the role that creates it, nor open to everybody.

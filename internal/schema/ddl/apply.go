@@ -149,24 +149,14 @@ func (a *applier) run(ctx context.Context, steps []step) error {
 		if steps = slices.DeleteFunc(steps, a.mustWait); len(steps) == 0 {
 			return nil
 		}
-		err := retry.While(ctx, lockPatience, lockTimeout, func() error { return a.transact(ctx, steps) })
-		if err == nil {
+		switch failed, reason, err := a.try(ctx, steps); {
+		case err == nil:
 			a.remember(steps)
 			return nil
-		}
-		failure, ours := errors.AsType[*pipeline.Failure](err)
-		reason, answered := errors.AsType[*pgconn.PgError](err)
-		if !ours || !answered || pg.Transient(err) || reason.Code == pg.DiskFull {
-			return err
-		}
-		failed, ours := failure.Subject.(step)
-		switch {
-		case !ours:
+		case reason == nil, pg.Transient(err), reason.Code == pg.DiskFull:
 			return err
 		case failed.action != drop && (strings.HasPrefix(reason.Code, "23") || a.lacksPostponed(failed, reason.Code)):
 			a.postponed, a.waiting[failed.ID] = append(a.postponed, *failed.Object), true
-		case (pg.Undefined(err) || reason.Code == pg.UndefinedObject) && reason.Where != "" && !a.onPath[failed.ID]:
-			a.onPath[failed.ID] = true
 		default:
 			verb := [...]string{drop: "drop", create: "create", alter: "alter"}[failed.action]
 			return refusal.New(refusal.Refused, "cannot %s %s on the target: %s", verb, refusal.Printable(failed.ID),
@@ -174,6 +164,22 @@ func (a *applier) run(ctx context.Context, steps []step) error {
 				Then("remove that cause on the target, or change the object on the source, and run the command again")
 		}
 	}
+}
+
+// try commits the steps. If the server refuses one of them, it returns that with the reason, which is otherwise nil.
+// A step that calls a function which cannot find a name is first given applicationPath.
+func (a *applier) try(ctx context.Context, steps []step) (failed step, reason *pgconn.PgError, err error) {
+	err = retry.While(ctx, lockPatience, lockTimeout, func() error { return a.transact(ctx, steps) })
+	if failure, ours := errors.AsType[*pipeline.Failure](err); ours {
+		if failed, ours = failure.Subject.(step); ours {
+			reason, _ = errors.AsType[*pgconn.PgError](err)
+		}
+	}
+	if reason != nil && (pg.Undefined(err) || reason.Code == pg.UndefinedObject) && reason.Where != "" && !a.onPath[failed.ID] {
+		a.onPath[failed.ID] = true
+		return a.try(ctx, steps)
+	}
+	return failed, reason, err
 }
 
 // lacksPostponed reports whether a step has failed for want of a postponed object that pg_depend does not tie it to:

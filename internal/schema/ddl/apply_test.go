@@ -71,11 +71,17 @@ func TestChosenTables(t *testing.T) {
 
 	p.source.Exec("ALTER TABLE u ADD n int")
 	p.target.Exec("INSERT INTO t0 OVERRIDING SYSTEM VALUE VALUES (1); CREATE VIEW outside AS SELECT * FROM u")
-	if plan := p.plan(); fmt.Sprint(plan.DroppedTables(), plan.Surplus()) != `["public"."u"] [table public.u]` {
-		t.Errorf("dropped %v, surplus %v", plan.DroppedTables(), plan.Surplus())
+	if surplus := fmt.Sprint(p.plan().Surplus()); surplus != `[table public.u]` {
+		t.Errorf("surplus %v", surplus)
 	}
 	stop := errors.New("stop")
-	if _, err := p.apply(ddl.Options{BeforeDrop: func(*pipeline.Tx, []string) error { return stop }}); !errors.Is(err, stop) {
+	refuse := func(_ *pipeline.Tx, tables []string) error {
+		if fmt.Sprint(tables) != `["public"."u"]` {
+			t.Errorf("dropping %v", tables)
+		}
+		return stop
+	}
+	if _, err := p.apply(ddl.Options{BeforeDrop: refuse}); !errors.Is(err, stop) {
 		t.Errorf("BeforeDrop did not stop it: %v", err)
 	}
 	if _, err := p.apply(ddl.Options{}); !refusal.Is(err) || !strings.Contains(err.Error(), "view public.outside depends") {

@@ -193,9 +193,7 @@ func (p Plan) Indexes() (indexes []Object) {
 	return indexes
 }
 
-// DroppedTables are the tables that the plan drops, or drops and creates again. Their rows are lost.
-func (p Plan) DroppedTables() []string { return droppedTables(p.steps) }
-
+// droppedTables are the tables that the steps drop, or drop and create again. Their rows are lost.
 func droppedTables(steps []step) (tables []string) {
 	for _, s := range steps {
 		if s.action == drop && s.Kind == Table {
