@@ -71,6 +71,7 @@ linters:
             - github.com/bucketshift/bucketshift/internal/proxy/
             - github.com/bucketshift/bucketshift/internal/refusal$
             - github.com/bucketshift/bucketshift/internal/route$
+            - github.com/bucketshift/bucketshift/internal/seq$
             - github.com/bucketshift/bucketshift/internal/tenancy/keyspace$
         services: # know neither the list of all services, nor a front
           files: ["**/internal/ops/{buckets,dump,estimate,goals,oldcopies,overview,planner,poll,rebalance,recovery,scheduler}/*.go", "!$test"]

@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster/home"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/retry"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Homes looks at the subscriptions to home tables, on the shards that answer.
@@ -28,7 +29,7 @@ func (c *Cluster) Homes(ctx context.Context) home.Report {
 
 // HomeMembers reads the named shards.
 func (c *Cluster) HomeMembers(ctx context.Context, shards []string) (members []*home.Member, err error) {
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(shards))) {
+	for _, name := range seq.Distinct(shards) {
 		shard, err := c.Shard(ctx, name)
 		if err != nil {
 			return nil, err

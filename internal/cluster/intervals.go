@@ -3,6 +3,8 @@ package cluster
 import (
 	"cmp"
 	"context"
+	"errors"
+	"maps"
 	"slices"
 	"strings"
 
@@ -172,6 +174,16 @@ func (c *Cluster) Keepers(ctx context.Context, buckets []string, shard string) (
 		}
 	}
 	return keepers, failed
+}
+
+// ByKeeper groups the buckets by the shard that Keepers finds for each. It fails unless all are found.
+func (c *Cluster) ByKeeper(ctx context.Context, buckets []string, shard string) (map[string][]string, error) {
+	keepers, failed := c.Keepers(ctx, buckets, shard)
+	byOwner := map[string][]string{}
+	for bucket, g := range keepers {
+		byOwner[g.Owner] = append(byOwner[g.Owner], bucket)
+	}
+	return byOwner, errors.Join(slices.Collect(maps.Values(failed))...)
 }
 
 // Sender is Owner for a look at a move that changes nothing. An interval need not be a bucket yet, if one shard has all its keys.

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -70,11 +71,7 @@ const MaxCopyWorkers = 32
 
 // ShardNames lists the shards in the file's order.
 func (c *Config) ShardNames() []string {
-	names := make([]string, len(c.Shards))
-	for i, s := range c.Shards {
-		names[i] = s.Name
-	}
-	return names
+	return seq.Map(c.Shards, func(s Server) string { return s.Name })
 }
 
 // Shard finds a shard, or refuses its name.

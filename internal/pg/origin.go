@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 )
@@ -103,6 +104,14 @@ func (o Origins) Free() int { return o.Limit - o.Used }
 
 // Spare is how many more may be taken for speed alone.
 func (o Origins) Spare() int { return min(o.Limit, defaultOrigins) - o.Used }
+
+// ReadOrigins counts them.
+func ReadOrigins(ctx context.Context, db *pgxpool.Pool) (room Origins, err error) {
+	var f pipeline.Pipeline
+	AskOrigins(&f, &room)
+	err = f.To(ctx, db)
+	return room, err
+}
 
 // AskOrigins queues the count.
 func AskOrigins(f *pipeline.Pipeline, o *Origins) {

@@ -1,6 +1,10 @@
 package pg
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/bucketshift/bucketshift/internal/seq"
+)
 
 // Ident quotes a name.
 func Ident(name string) string { return `"` + strings.ReplaceAll(name, `"`, `""`) + `"` }
@@ -12,6 +16,19 @@ func Literal(text string) string {
 		return "E" + strings.ReplaceAll(quoted, `\`, `\\`)
 	}
 	return quoted
+}
+
+// Idents quotes names, and puts commas between them.
+func Idents(names []string) string { return strings.Join(seq.Map(names, Ident), ", ") }
+
+// Literals quotes values, and puts commas between them.
+func Literals(texts []string) string { return strings.Join(seq.Map(texts, Literal), ", ") }
+
+var inArray = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// TextArray is the text of a text[].
+func TextArray(texts []string) string {
+	return "{" + List(texts, ",", func(_ int, text string) string { return `"` + inArray.Replace(text) + `"` }) + "}"
 }
 
 // List renders each item and joins the results.

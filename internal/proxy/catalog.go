@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/proxy/sqltext"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
@@ -81,7 +82,7 @@ func (s *session) readNames(l *layout) (*names, error) {
 			break
 		}
 		rows, err := s.readCatalog(shard, sql(askSpace), sql(askSchemas),
-			sql(askRelations, strings.ToLower(arrayOf(tables.BucketColumns))), sql(askViews), sql(askVolatileViews), sql(askFunctions))
+			sql(askRelations, strings.ToLower(pg.TextArray(tables.BucketColumns))), sql(askViews), sql(askVolatileViews), sql(askFunctions))
 		if failure = cmp.Or(failure, err); err == nil {
 			s.proxy.routes.SetSpace(keyspace.Named(text(rows[0][1])))
 			functions = append(functions, n.add(tables, rows[1:])...)

@@ -17,6 +17,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/proxy/oids"
 	"github.com/bucketshift/bucketshift/internal/proxy/sqltext"
 	"github.com/bucketshift/bucketshift/internal/proxy/wire"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // session is one client. Its goroutine owns all that no lock is named for.
@@ -121,12 +122,7 @@ func (s *session) start(web *web) error {
 
 func (s *session) backendOf(shard *shard) *backend {
 	s.backends = slices.DeleteFunc(s.backends, func(b *backend) bool { return b.closed })
-	for _, b := range s.backends {
-		if b.shard == shard {
-			return b
-		}
-	}
-	return nil
+	return seq.Find(s.backends, func(b *backend) bool { return b.shard == shard })
 }
 
 // sendReady ends an answer to the client.

@@ -102,13 +102,8 @@ func (s *session) watched() []string {
 	return []string{keySetting, cmp.Or(s.proxy.options.Setting, keySetting), searchPath, defaultIsolation, sqltext.Role}
 }
 
-func arrayOf(items []string) string {
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-	return "{" + pg.List(items, ",", func(_ int, item string) string { return `"` + quote.Replace(item) + `"` }) + "}"
-}
-
 func readSettings(names []string) command {
-	return sql("SELECT n, pg_catalog.current_setting(n, true) FROM pg_catalog.unnest($1::pg_catalog.text[]) n", arrayOf(names))
+	return sql("SELECT n, pg_catalog.current_setting(n, true) FROM pg_catalog.unnest($1::pg_catalog.text[]) n", pg.TextArray(names))
 }
 
 // askPID tells a pooler, which announces a process id that is not the server's.

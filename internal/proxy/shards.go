@@ -8,6 +8,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/proxy/oids"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // layout is one reading of the configuration file. It does not change.
@@ -42,10 +43,7 @@ func newLayout(cfg *config.Config, last *layout) *layout {
 
 // shard returns nil for a name that the file lacks.
 func (l *layout) shard(name string) *shard {
-	if i := slices.IndexFunc(l.shards, func(s *shard) bool { return s.name == name }); i >= 0 {
-		return l.shards[i]
-	}
-	return nil
+	return seq.Find(l.shards, func(s *shard) bool { return s.name == name })
 }
 
 // likelyUpFirst lists the shards, beginning with this one if it is not nil, and ending with those that seem down.

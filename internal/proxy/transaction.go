@@ -8,6 +8,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/proxy/sqltext"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // transaction is the client's, explicit or not. A plan works on a copy, so no method overwrites an element of a slice.
@@ -225,9 +226,6 @@ func (s *session) ready() (err error) {
 	return s.sendReady()
 }
 
-func (t *transaction) preludeCommands() (commands []command) {
-	for _, statement := range t.prelude {
-		commands = append(commands, sql(statement))
-	}
-	return commands
+func (t *transaction) preludeCommands() []command {
+	return seq.Map(t.prelude, func(statement string) command { return sql(statement) })
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/schema/ddl"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -24,12 +25,8 @@ func (l *Layout) Common() (scope ddl.Scope) {
 }
 
 // Schemas lists those that have a table.
-func (l *Layout) Schemas() (names []string) {
-	for _, t := range l.tables {
-		names = append(names, t.Name.Schema)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
+func (l *Layout) Schemas() []string {
+	return seq.Distinct(seq.Map(l.tables, func(t *Table) string { return t.Name.Schema }))
 }
 
 // migrationKeys has, by the name of a framework's table of migrations, the columns that tell which migration a row is.

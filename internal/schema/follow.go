@@ -8,6 +8,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -119,8 +120,8 @@ func (l *Layout) writtenLink(t, parent *Table, keys []*ForeignKey, on map[string
 			Then("correct on under %s; the types must be the same, or both numbers, or text beside a number, a uuid or text", t.Section())
 		return nil
 	}
-	shown := pg.List(link.ParentColumns, ", ", func(_ int, name string) string { return Shown(name) })
-	if len(slices.Compact(slices.Sorted(slices.Values(link.ParentColumns)))) < len(link.ParentColumns) {
+	shown := strings.Join(seq.Map(link.ParentColumns, Shown), ", ")
+	if len(seq.Distinct(link.ParentColumns)) < len(link.ParentColumns) {
 		l.refuse("%s follows %s by (%s), which names a column twice", t, parent, shown).Then("under %s, list an entry for each of its own columns", t.Section())
 		return nil
 	}
@@ -181,11 +182,13 @@ func (t *Table) LinkColumns() []*Column {
 }
 
 // Parents lists the tables that it follows.
-func (t *Table) Parents() (parents []*Table) {
-	for _, fk := range t.Follows {
-		parents = append(parents, fk.Parent)
-	}
-	return parents
+func (t *Table) Parents() []*Table {
+	return seq.Map(t.Follows, func(fk *ForeignKey) *Table { return fk.Parent })
+}
+
+// UncheckedLinks lists those by which no foreign key keeps a row from losing its parent.
+func (t *Table) UncheckedLinks() []*ForeignKey {
+	return slices.DeleteFunc(slices.Clone(t.Follows), func(link *ForeignKey) bool { return !link.Unchecked })
 }
 
 // Adopts reports whether a new row of t may find followers that are older than it, since no foreign key has kept them out.
@@ -266,7 +269,7 @@ func (fk *ForeignKey) typed(alias string) (conditions string) {
 		if fk.Parent == nil { // TOML has no NULL, so an entry that ignores rows spells it ""
 			text = "coalesce(" + text + ", '')"
 		}
-		conditions += fmt.Sprintf(" AND %s IN (%s)", text, pg.List(c.Values, ", ", func(_ int, v string) string { return pg.Literal(v) }))
+		conditions += fmt.Sprintf(" AND %s IN (%s)", text, pg.Literals(c.Values))
 	}
 	return conditions
 }

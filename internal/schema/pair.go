@@ -2,9 +2,10 @@ package schema
 
 import (
 	"slices"
+	"strings"
 
-	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Pair prepares the layout of a move's source for its target. It adds a problem for each difference that
@@ -40,7 +41,7 @@ func (l *Layout) Pair(target *Layout, sourceName, targetName string) {
 			return i.Immediate && len(i.Columns) == len(key) && contains(i.Columns, key)
 		}):
 			l.refuse("%s lacks its key on %s", t, targetName).
-				Then("on %s: CREATE UNIQUE INDEX CONCURRENTLY ON %s (%s);", targetName, t, pg.List(key, ", ", func(_ int, c string) string { return Shown(c) }))
+				Then("on %s: CREATE UNIQUE INDEX CONCURRENTLY ON %s (%s);", targetName, t, strings.Join(seq.Map(key, Shown), ", "))
 		case slices.ContainsFunc(theirs.Leaves(), func(leaf *Table) bool { return leaf.Unlogged }) &&
 			!slices.ContainsFunc(t.Leaves(), func(leaf *Table) bool { return leaf.Unlogged }):
 			l.refuse("%s is unlogged on %s, where a crash would empty it", t, targetName).Then("on %s: ALTER TABLE %s SET LOGGED;", targetName, t)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Range is a part of a table by the order of RangeColumns. A nil bound is open.
@@ -63,11 +64,7 @@ func (t *Table) Indexed() bool {
 
 // Whole is one range for each table.
 func Whole(tables []*Table) []Range {
-	ranges := make([]Range, len(tables))
-	for i, t := range tables {
-		ranges[i].Table = t
-	}
-	return ranges
+	return seq.Map(tables, func(t *Table) Range { return Range{Table: t} })
 }
 
 // Only is t with the rows of one of its leaves, for reading them.

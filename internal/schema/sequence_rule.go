@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // SequenceFault is why a pair of sequences stands in the way of a move.
@@ -58,11 +59,8 @@ func (s SequenceState) Behind() bool {
 }
 
 // SequenceFaults lists the fault of each pair.
-func SequenceFaults(states []SequenceState) (faults []SequenceFault) {
-	for _, s := range states {
-		faults = append(faults, s.Fault())
-	}
-	return faults
+func SequenceFaults(states []SequenceState) []SequenceFault {
+	return seq.Map(states, SequenceState.Fault)
 }
 
 // UsualShards is the number of shards that remedies leave room for, where init has not been told one.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -74,9 +75,8 @@ func (t *Table) keyedColumns() (names []string) {
 
 // mayBeNumbered reports whether the application could fill a column from a sequence that the column does not name.
 func (t *Table) mayBeNumbered(c *Column) bool {
-	refers := func(fk *ForeignKey) bool { return slices.Contains(fk.Columns, c.Name) }
 	fits := c.Integer() || slices.Contains([]string{"numeric", "text", "character varying", "character", "citext"}, c.Base)
-	return fits && len(c.Sequences) == 0 && !isGenerated(c) && !slices.ContainsFunc(t.References, refers)
+	return fits && len(c.Sequences) == 0 && !isGenerated(c) && !t.InForeignKey(c.Name)
 }
 
 func (t *Table) sequenceUse(c *Column, sequence Name, keyed []string) SequenceUse {
@@ -134,11 +134,8 @@ func (l *Layout) SequenceUses() (uses []SequenceUse) {
 }
 
 // SequenceNames lists the names of SequenceUses.
-func (l *Layout) SequenceNames() (names []Name) {
-	for _, use := range l.SequenceUses() {
-		names = append(names, use.Name)
-	}
-	return names
+func (l *Layout) SequenceNames() []Name {
+	return seq.Map(l.SequenceUses(), func(use SequenceUse) Name { return use.Name })
 }
 
 // unownedSequence is one that no column owns or names.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -121,6 +122,11 @@ type ForeignKey struct {
 // NeverNull reports whether every row of the child has a parent by this key.
 func (fk *ForeignKey) NeverNull() bool { return fk.Child.neverNull(fk.Columns) }
 
+// InForeignKey reports whether one of the table's foreign keys has the column.
+func (t *Table) InForeignKey(column string) bool {
+	return slices.ContainsFunc(t.References, func(fk *ForeignKey) bool { return slices.Contains(fk.Columns, column) })
+}
+
 func (t *Table) neverNull(columns []string) bool {
 	return !slices.ContainsFunc(t.Named(columns), func(c *Column) bool { return !c.NotNull })
 }
@@ -203,10 +209,7 @@ func LeafOIDs(tables ...*Table) []uint32 {
 
 // Column finds a column, or returns nil.
 func (t *Table) Column(name string) *Column {
-	if i := slices.IndexFunc(t.Columns, func(c *Column) bool { return c.Name == name }); i >= 0 {
-		return t.Columns[i]
-	}
-	return nil
+	return seq.Find(t.Columns, func(c *Column) bool { return c.Name == name })
 }
 
 // Compared lists the columns that must be equal on both shards.
@@ -216,20 +219,12 @@ func (t *Table) Compared() []*Column {
 
 // Named finds columns that are known to exist.
 func (t *Table) Named(names []string) []*Column {
-	columns := make([]*Column, len(names))
-	for i, name := range names {
-		columns[i] = t.Column(name)
-	}
-	return columns
+	return seq.Map(names, t.Column)
 }
 
 // Names lists the names of columns.
 func Names(columns []*Column) []string {
-	names := make([]string, len(columns))
-	for i, c := range columns {
-		names[i] = c.Name
-	}
-	return names
+	return seq.Map(columns, func(c *Column) string { return c.Name })
 }
 
 // Squash spells tenant_id, tenantId and "Tenant ID" alike.
@@ -239,11 +234,7 @@ func Squash(name string) string {
 
 // OIDs lists those of some tables, without their partitions.
 func OIDs(tables []*Table) []uint32 {
-	oids := make([]uint32, len(tables))
-	for i, t := range tables {
-		oids[i] = t.OID
-	}
-	return oids
+	return seq.Map(tables, func(t *Table) uint32 { return t.OID })
 }
 
 // WithPartitions lists some tables and all their partitions.

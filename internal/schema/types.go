@@ -9,6 +9,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -49,7 +50,7 @@ func (t *Table) TypeColumns() []*Column {
 			names = append(names, condition.Column)
 		}
 	}
-	return t.Named(slices.Compact(slices.Sorted(slices.Values(names))))
+	return t.Named(seq.Distinct(names))
 }
 
 // Unlisted is true of the rows under alias that are of a type which no entry lists. It reads only the TypeColumns.

@@ -1,6 +1,11 @@
 // Package seq has the functions on slices that package slices lacks.
 package seq
 
+import (
+	"cmp"
+	"slices"
+)
+
 // Map lists what a function makes of each item. The list is never nil, so as a parameter in SQL it is never NULL.
 func Map[Item, Result any](items []Item, convert func(Item) Result) []Result {
 	results := make([]Result, len(items))
@@ -8,4 +13,25 @@ func Map[Item, Result any](items []Item, convert func(Item) Result) []Result {
 		results[i] = convert(item)
 	}
 	return results
+}
+
+// Find returns the first item that wanted accepts, or the zero value.
+func Find[Item any](items []Item, wanted func(Item) bool) (found Item) {
+	if i := slices.IndexFunc(items, wanted); i >= 0 {
+		return items[i]
+	}
+	return found
+}
+
+// AppendNew appends an item unless the list has it.
+func AppendNew[Item comparable](items []Item, item Item) []Item {
+	if slices.Contains(items, item) {
+		return items
+	}
+	return append(items, item)
+}
+
+// Distinct returns a sorted copy that has each item once, or nil if there is none.
+func Distinct[Item cmp.Ordered](items []Item) []Item {
+	return slices.Compact(slices.Sorted(slices.Values(items)))
 }

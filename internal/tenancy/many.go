@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
@@ -131,10 +130,7 @@ func (s Set) Labelled(label []byte) string {
 	return bucket
 }
 
-var (
-	inQuotes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
-	bitsOf   = map[string]int{"smallint": 16, "integer": 32}
-)
+var bitsOf = map[string]int{"smallint": 16, "integer": 32}
 
 // among is one constant of the column's own type, which the server parses quickly and looks values up in by hash.
 func (s Set) among(t *schema.Table, alias string) string {
@@ -148,6 +144,4 @@ func (s Set) among(t *schema.Table, alias string) string {
 	return fmt.Sprintf("%s = ANY (%s)", schema.Select(alias, []*schema.Column{t.Bucket}), array(values))
 }
 
-func array(values []string) string {
-	return pg.Literal("{" + pg.List(values, ",", func(_ int, value string) string { return `"` + inQuotes.Replace(value) + `"` }) + "}")
-}
+func array(values []string) string { return pg.Literal(pg.TextArray(values)) }

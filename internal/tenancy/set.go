@@ -3,13 +3,13 @@ package tenancy
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -23,7 +23,7 @@ type Set struct {
 
 // Of makes a set of buckets, which must be in their canonical spelling. Intervals must not overlap.
 func Of(space keyspace.Space, buckets ...string) Set {
-	s := Set{space: space, buckets: slices.Compact(slices.Sorted(slices.Values(buckets)))}
+	s := Set{space: space, buckets: seq.Distinct(buckets)}
 	s.tiles = space.Tiles(s.buckets)
 	return s
 }

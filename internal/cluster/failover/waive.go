@@ -8,8 +8,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
+	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Waive lets the moves so far, and their cleanups, go on without one of a shard's standbys. That is named by its application_name, as
@@ -24,9 +26,7 @@ func Waive(ctx context.Context, c *cluster.Cluster, name, standby string) error 
 	wanted := strings.ToValidUTF8(strings.ReplaceAll(standby, "\x00", "?"), "?")
 	var hosts, known []string
 	if all := pg.Hosts(shard.Server); len(all) > 1 {
-		for _, h := range all {
-			hosts = append(hosts, h.Name)
-		}
+		hosts = seq.Map(all, func(h config.Server) string { return h.Name })
 	}
 	// A shard that has failed over may have lost the claim of a move that waits for its standbys.
 	var latest int64
@@ -54,7 +54,7 @@ func Waive(ctx context.Context, c *cluster.Cluster, name, standby string) error 
 	}
 	remedy := "nothing waits for a standby there"
 	if len(known) > 0 {
-		remedy = "name one of: " + pg.List(known, ", ", func(_ int, name string) string { return refusal.Arg(name) })
+		remedy = "name one of: " + strings.Join(seq.Map(known, refusal.Arg), ", ")
 	}
 	return refusal.New(refusal.Usage, "%s has no standby called %s", name, refusal.Arg(standby)).Then("%s", remedy)
 }

@@ -10,10 +10,10 @@ package home
 import (
 	"crypto/sha256"
 	"fmt"
-	"slices"
 
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Shards lists the homes that the rules name.
@@ -23,7 +23,7 @@ func Shards(tables config.Tables) (homes []string) {
 			homes = append(homes, rule.Home)
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(homes)))
+	return seq.Distinct(homes)
 }
 
 // publication names each home's, and begins the name of all else that is ours.

@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/bucketshift/bucketshift/internal/pg"
 )
 
 // PostgreSQL fills each table of a subscription through a slot on the publisher, which it names after the subscriber's system
@@ -18,8 +20,8 @@ var errOIDTaken = errors.New("a subscription on another shard has this OID")
 func (p *Plan) createWithOwnOID(ctx context.Context, on *Member, statement string) error {
 	var taken []uint32
 	for _, m := range p.members {
-		var oids []uint32
-		if err := m.DB.QueryRow(ctx, `SELECT ARRAY(SELECT oid FROM pg_subscription)`).Scan(&oids); err != nil {
+		oids, err := pg.Column[uint32](ctx, m.DB, `SELECT oid FROM pg_subscription`)
+		if err != nil {
 			return err
 		}
 		taken = append(taken, oids...)

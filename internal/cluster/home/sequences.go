@@ -3,7 +3,6 @@ package home
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
@@ -16,7 +15,7 @@ const maxDraws = 100_000
 // A home that has lost rows would otherwise give their ids, to which tenants' rows may refer, to new ones.
 func passValues(ctx context.Context, home, other pg.Querier, t *schema.Table) error {
 	for _, c := range t.Stored {
-		if len(c.Sequences) != 1 || !slices.Contains([]string{"smallint", "integer", "bigint"}, c.Base) {
+		if len(c.Sequences) != 1 || !c.Integer() {
 			continue
 		}
 		var lowest, highest *int64

@@ -72,11 +72,11 @@ func (w *Window) check(ctx context.Context, o *oldCopies) error {
 	if err != nil {
 		return err
 	}
-	on, uncovered, err := enforce.State(ctx, o.shard.DB, layout)
+	covered, err := enforce.Covers(ctx, o.shard.DB, layout)
 	if err != nil {
 		return err
 	}
-	if !on || len(uncovered) > 0 {
+	if !covered {
 		w.log.Warn().Msgf("%s has old copies, and enforce does not cover all its tables. If the command changes or drops what they hold, cleanup and rollback will need --force", o.shard.Name)
 		return nil
 	}
@@ -153,13 +153,9 @@ func (o *oldCopies) lacking(ctx context.Context, c *cluster.Cluster, layout *sch
 		return nil, nil
 	}
 	// Where an interval has several owners by now, one is asked, and the others' rows count as lacking.
-	owners, failed := c.Keepers(ctx, slices.Collect(maps.Keys(now.Digests)), o.shard.Name)
-	if err := errors.Join(slices.Collect(maps.Values(failed))...); err != nil {
+	byOwner, err := c.ByKeeper(ctx, slices.Collect(maps.Keys(now.Digests)), o.shard.Name)
+	if err != nil {
 		return nil, err
-	}
-	byOwner := map[string][]string{}
-	for bucket, g := range owners {
-		byOwner[g.Owner] = append(byOwner[g.Owner], bucket)
 	}
 	lacking := map[string]copies.Lack{}
 	for name, buckets := range byOwner {

@@ -123,10 +123,8 @@ func (d *Downstream) CheckRoom(ctx context.Context, db *pgxpool.Pool) error {
 	if !d.Marked() {
 		return nil
 	}
-	var f pipeline.Pipeline
-	var room pg.Origins
-	pg.AskOrigins(&f, &room)
-	if err := f.To(ctx, db); err != nil || room.Free() >= LeastOrigins {
+	room, err := pg.ReadOrigins(ctx, db)
+	if err != nil || room.Free() >= LeastOrigins {
 		return err
 	}
 	d.unmarkable = refusal.New(refusal.Refused, "%d replication origins are free, and a move or a cleanup needs %d", max(0, room.Free()), LeastOrigins).

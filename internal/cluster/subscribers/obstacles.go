@@ -38,8 +38,8 @@ func (d Downstream) mustBeSeen(c Consumer) bool {
 }
 
 func (d Downstream) obstacle(c Consumer, proposed config.Sees) *refusal.Refusal {
-	problem := func(format string, args ...any) *refusal.Refusal {
-		return refusal.New(refusal.Refused, "the reader of slot %s (%s) %s", c.Slot, c.Plugin, fmt.Sprintf(format, args...))
+	problem := func(what string) *refusal.Refusal {
+		return refusal.New(refusal.Refused, "the reader of slot %s (%s) %s", c.Slot, c.Plugin, what)
 	}
 	const unchecked = `If it reads by SQL, or filters by origin itself, write sees = "marked" under [slots.%s]`
 	switch {

@@ -21,6 +21,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/retry"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -89,7 +90,7 @@ func (s *Service) Leftovers(ctx context.Context, which catalog.Which, count *int
 
 // CleanupOf deletes the old copies of these moves, and of no others.
 func (s *Service) CleanupOf(ctx context.Context, moves []catalog.Move, options CleanupOptions) (Cleaned, error) {
-	ids, buckets := slices.Sorted(slices.Values(catalog.IDs(moves))), slices.Compact(slices.Sorted(slices.Values(catalog.Buckets(moves))))
+	ids, buckets := slices.Sorted(slices.Values(catalog.IDs(moves))), seq.Distinct(catalog.Buckets(moves))
 	return s.cleanup(ctx, buckets, options, func(m catalog.Move) bool {
 		_, wanted := slices.BinarySearch(ids, m.ID)
 		return wanted
@@ -233,5 +234,5 @@ func (s *Service) copiesWithin(ctx context.Context, intervals []string) (names [
 			return nil, refusal.New(refusal.Refused, "the old copy on %s belongs to bucket %s, which covers other keys too", m.Left(), name).Then("run: bucketshift cleanup %s", name)
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(names))), nil
+	return seq.Distinct(names), nil
 }

@@ -25,13 +25,9 @@ func (c *cleanup) deleteWithStayed(ctx context.Context, old copies.Copy, deletio
 	}
 	deletion.Records = copies.Records{}
 	for _, stayed := range found {
-		keepers, failed := c.cluster.Keepers(ctx, stayed.Scope.Buckets(), c.shard)
-		if err := errors.Join(slices.Collect(maps.Values(failed))...); err != nil {
+		byOwner, err := c.cluster.ByKeeper(ctx, stayed.Scope.Buckets(), c.shard)
+		if err != nil {
 			return err
-		}
-		byOwner := map[string][]string{}
-		for bucket, g := range keepers {
-			byOwner[g.Owner] = append(byOwner[g.Owner], bucket)
 		}
 		delete(byOwner, c.shard) // they have moved back
 		for owner, buckets := range byOwner {

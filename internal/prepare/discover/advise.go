@@ -10,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // advise proposes rules that a configuration in use still lacks. It takes the tables of a layout as they are classified.
@@ -98,9 +99,7 @@ func (s *survey) ruleWithTypes(ctx context.Context, t *schema.Table, types [][]s
 func Entries(t *schema.Table) (entries []*schema.ForeignKey) {
 	for _, link := range slices.Concat(t.Follows, t.IgnoredTypes) {
 		for _, entry := range append(slices.Clone(link.Yields), link) {
-			if !slices.Contains(entries, entry) {
-				entries = append(entries, entry)
-			}
+			entries = seq.AppendNew(entries, entry)
 		}
 	}
 	return entries

@@ -12,6 +12,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -51,8 +52,8 @@ func (s *survey) chooseBuckets(ctx context.Context, options Options) (err error)
 func (s *survey) checkOneApplication(alike alikeSchemas) error {
 	var having []string
 	for _, t := range s.tables {
-		if s.bucket.columns[t] != nil && slices.Contains(alike.names, t.Name.Schema) && !slices.Contains(having, t.Name.Schema) {
-			having = append(having, t.Name.Schema)
+		if s.bucket.columns[t] != nil && slices.Contains(alike.names, t.Name.Schema) {
+			having = seq.AppendNew(having, t.Name.Schema)
 		}
 	}
 	if len(having) < 2 {
@@ -120,11 +121,8 @@ func (s *survey) chooseColumn(given string) error {
 
 const maxRivals = 3
 
-func shown(candidates []*bucketColumn) (names []string) {
-	for _, b := range candidates[:min(len(candidates), maxRivals)] {
-		names = append(names, b.String())
-	}
-	return names
+func shown(candidates []*bucketColumn) []string {
+	return seq.Map(candidates[:min(len(candidates), maxRivals)], (*bucketColumn).String)
 }
 
 func unsure(problem string, candidates []*bucketColumn) error {
@@ -204,7 +202,7 @@ func (s *survey) candidates(given string) (all []*bucketColumn) {
 func looksLikeReference(t *schema.Table, c *schema.Column) bool {
 	name := schema.Squash(c.Name)
 	return name != "id" && name != "uuid" && strings.HasSuffix(name, "id") || weightOf(c.Name) > 1 ||
-		slices.ContainsFunc(t.References, func(fk *schema.ForeignKey) bool { return name != "id" && slices.Contains(fk.Columns, c.Name) })
+		name != "id" && t.InForeignKey(c.Name)
 }
 
 // weightOf is above 1 for a name such as tenant, org_id, companyid or account_slug.

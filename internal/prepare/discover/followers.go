@@ -10,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // placeFollowers always takes the surest step that is left, since each follower may be the parent of others.
@@ -66,7 +67,7 @@ func entry(t *schema.Table, link *schema.ForeignKey, alone bool) string {
 
 // values writes one text as it is, and several as a list.
 func values(texts []string) string {
-	list := pg.List(texts, ", ", func(_ int, text string) string { return config.Quote(text) })
+	list := strings.Join(seq.Map(texts, config.Quote), ", ")
 	if len(texts) > 1 {
 		return "[" + list + "]"
 	}
@@ -94,7 +95,7 @@ func (s *survey) byForeignKey(t *schema.Table) bool {
 // named lists the links that the table's columns suggest, where no foreign key says more and no column of types stands beside them.
 func (s *survey) named(ctx context.Context, t *schema.Table) (links []*schema.ForeignKey) {
 	for _, c := range t.Columns {
-		if typeColumn(t, c) != nil || slices.ContainsFunc(t.References, func(fk *schema.ForeignKey) bool { return slices.Contains(fk.Columns, c.Name) }) {
+		if typeColumn(t, c) != nil || t.InForeignKey(c.Name) {
 			continue
 		}
 		if link := s.linkByName(ctx, t, c); link != nil {
@@ -109,11 +110,12 @@ func (s *survey) linkByName(ctx context.Context, t *schema.Table, c *schema.Colu
 	if name == nil && weightOf(c.Name) > 1 {
 		name = words(c.Name)[:1]
 	}
-	links := linksTo(t, c, s.tablesCalled(name, t), nil)
-	if i := slices.IndexFunc(links, func(link *schema.ForeignKey) bool { return s.match(ctx, link).plausible() }); i >= 0 {
-		return links[i]
-	}
-	return nil
+	return s.firstPlausible(ctx, linksTo(t, c, s.tablesCalled(name, t), nil))
+}
+
+// firstPlausible returns nil if the sampled rows bear none of the links out.
+func (s *survey) firstPlausible(ctx context.Context, links []*schema.ForeignKey) *schema.ForeignKey {
+	return seq.Find(links, func(link *schema.ForeignKey) bool { return s.match(ctx, link).plausible() })
 }
 
 // linkByType finds the table that a type names, or that has rows of that type in its own column for subclasses.
@@ -121,10 +123,8 @@ func (s *survey) linkByName(ctx context.Context, t *schema.Table, c *schema.Colu
 func (s *survey) linkByType(ctx context.Context, t *schema.Table, id, kind *schema.Column, value string) *schema.ForeignKey {
 	when := []schema.Condition{{Column: kind.Name, Values: []string{value}}}
 	links := linksTo(t, id, s.tablesCalled(words(value), t), when)
-	for _, link := range links {
-		if s.match(ctx, link).plausible() {
-			return link
-		}
+	if link := s.firstPlausible(ctx, links); link != nil {
+		return link
 	}
 	if len(links) > 0 && (slices.Equal(s.wordsOf(links[0].Parent), words(value)) || s.match(ctx, links[0]).found > 0) {
 		return links[0]
@@ -192,13 +192,9 @@ func (s *survey) byOptionalLinks(ctx context.Context, t *schema.Table) bool {
 // typeColumn returns record_type for record_id, or nil.
 func typeColumn(t *schema.Table, id *schema.Column) *schema.Column {
 	name := stem(id.Name, "id")
-	i := slices.IndexFunc(t.Columns, func(c *schema.Column) bool {
+	return seq.Find(t.Columns, func(c *schema.Column) bool {
 		return name != nil && slices.Equal(stem(c.Name, "type"), name) && c.BucketKind() != ""
 	})
-	if i < 0 {
-		return nil
-	}
-	return t.Columns[i]
 }
 
 // byType follows a pair such as record_type and record_id. While patient, it waits for parents that are not placed yet.

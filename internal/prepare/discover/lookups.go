@@ -60,14 +60,12 @@ func (s *survey) placeLookups(ctx context.Context) {
 
 // standsAlone reports whether all that a table refers to, or by its columns' names may, is in lookup tables.
 func (s *survey) standsAlone(t *schema.Table) bool {
-	var declared []string
 	for _, fk := range t.References {
 		if parent := fk.Parent.Root(); parent != t && s.rules[parent].line != sharedLine {
 			return false
 		}
-		declared = append(declared, fk.Columns...)
 	}
 	return t.Kind != "f" && !t.Unlogged && !slices.ContainsFunc(t.Columns, func(c *schema.Column) bool {
-		return c.HoldsOIDs || looksLikeReference(t, c) && !slices.Contains(declared, c.Name)
+		return c.HoldsOIDs || looksLikeReference(t, c) && !t.InForeignKey(c.Name)
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/jinzhu/inflection"
 
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 var (
@@ -77,11 +78,7 @@ func (s *survey) tablesCalled(stem []string, from *schema.Table) []*schema.Table
 	slices.SortStableFunc(found, func(a, b candidate) int {
 		return cmp.Or(a.dropped-b.dropped, a.foreign-b.foreign, elsewhere(a)-elsewhere(b), affixes(s.wordsOf(b.table), own)-affixes(s.wordsOf(a.table), own), a.kindred-b.kindred)
 	})
-	tables := make([]*schema.Table, len(found))
-	for i, c := range found {
-		tables[i] = c.table
-	}
-	return tables
+	return seq.Map(found, func(c candidate) *schema.Table { return c.table })
 }
 
 // affixes counts whether two names of several words begin alike and end alike, as the tables of one part of an application do.

@@ -16,9 +16,6 @@ import (
 // NextHeading stands before the commands that come next.
 const NextHeading = "Next, in the directory of bucketshift.toml:"
 
-// The most shards that the proposed init leaves room for, unless more are listed.
-const interleavedShards = 16
-
 // next sets the proposal's commands, and returns them as lines for a shell.
 func (s *survey) next(ctx context.Context, layout *schema.Layout, p *Proposal) string {
 	var lines []string
@@ -40,7 +37,7 @@ func (s *survey) next(ctx context.Context, layout *schema.Layout, p *Proposal) s
 		comment = "first list s1 under [shards]"
 	}
 	if !s.by.WholeTables() || len(layout.Shared) > 0 {
-		flags = fmt.Sprint(" --interleave-sequences ", max(interleavedShards, len(s.servers)))
+		flags = fmt.Sprint(" --interleave-sequences ", max(schema.UsualShards, len(s.servers)))
 	}
 	add(comment, "bucketshift init --copy-schema%s", flags)
 	if !s.by.WholeTables() { // init has turned it on for the others

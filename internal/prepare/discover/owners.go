@@ -47,8 +47,7 @@ func (s *survey) linkToTenants(t *schema.Table) *schema.ForeignKey {
 func (s *survey) compareWithTenants(ctx context.Context) {
 	for _, t := range s.tables {
 		link := s.linkToTenants(t)
-		if link == nil || !s.moves(t) || s.rules[t].line != "" ||
-			slices.ContainsFunc(t.References, func(fk *schema.ForeignKey) bool { return slices.Contains(fk.Columns, link.Columns[0]) }) {
+		if link == nil || !s.moves(t) || s.rules[t].line != "" || t.InForeignKey(link.Columns[0]) {
 			continue
 		}
 		c := s.bucket.columns[t]

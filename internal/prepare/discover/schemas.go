@@ -26,7 +26,7 @@ type shape struct {
 
 // readShapes lists the commonest shape first. A schema without any object is in none.
 func readShapes(ctx context.Context, conn *pgx.Conn) ([]shape, error) {
-	rows, _ := conn.Query(ctx, `
+	return pg.Rows[shape](ctx, conn, `
 		WITH listed AS (
 		  SELECT relnamespace, array_agg(relname::text ORDER BY relname) AS tables FROM pg_class
 		   WHERE relkind IN ('r', 'p', 'f') AND NOT relispartition
@@ -38,7 +38,6 @@ func readShapes(ctx context.Context, conn *pgx.Conn) ([]shape, error) {
 		 WHERE (nspname = 'public' OR nspname !~ $1)
 		   AND (tables IS NOT NULL OR EXISTS (SELECT FROM pg_depend WHERE refclassid = n.tableoid AND refobjid = n.oid OFFSET 0))
 		 GROUP BY 1, 3 ORDER BY count(*) DESC, 2`, config.NeverTenants.String())
-	return pgx.CollectRows(rows, pgx.RowToStructByPos[shape])
 }
 
 // own lists the tables that say something about an application.

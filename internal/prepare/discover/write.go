@@ -6,10 +6,10 @@ import (
 	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/config"
-	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/conninfo"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -84,7 +84,7 @@ func (s *survey) writeSchemas(f *file) {
 	f.comment("%s%s", guessed(s.guessedBy), s.schemas.why)
 	f.line(`bucket_by = "schema"`)
 	if s.schemas.patterns != nil {
-		f.line("schemas = [%s]", pg.List(s.schemas.patterns, ", ", func(_ int, pattern string) string { return config.Quote(pattern) }))
+		f.line("schemas = [%s]", strings.Join(seq.Map(s.schemas.patterns, config.Quote), ", "))
 	}
 }
 

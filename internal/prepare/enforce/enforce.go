@@ -53,7 +53,7 @@ const InstalledSQL = `
 
 // Read asks a shard about the tables of a layout.
 func Read(ctx context.Context, q pg.Querier, layout *schema.Layout) (Installed, error) {
-	rows, _ := q.Query(ctx, InstalledSQL, append([]uint32{}, schema.OIDs(schema.WithPartitions(guarded(layout)...))...))
+	rows, _ := q.Query(ctx, InstalledSQL, schema.OIDs(schema.WithPartitions(guarded(layout)...)))
 	return pgx.CollectOneRow(rows, pgx.RowToStructByPos[Installed])
 }
 
@@ -91,16 +91,10 @@ func (i Installed) Uncovered(layout *schema.Layout) []*schema.Table {
 	})
 }
 
-// State says whether enforce is on, and which tables lack a current trigger.
-func State(ctx context.Context, q pg.Querier, layout *schema.Layout) (on bool, uncovered []*schema.Table, err error) {
-	installed, err := Read(ctx, q, layout)
-	return installed.On, installed.Uncovered(layout), err
-}
-
 // Covers reports whether triggers keep every write on a shard from skipping the guard.
 func Covers(ctx context.Context, q pg.Querier, layout *schema.Layout) (bool, error) {
-	on, uncovered, err := State(ctx, q, layout)
-	return on && len(uncovered) == 0, err
+	installed, err := Read(ctx, q, layout)
+	return installed.On && len(installed.Uncovered(layout)) == 0, err
 }
 
 // On covers every table.
@@ -173,10 +167,9 @@ func Release(ctx context.Context, db *pgxpool.Pool, shard string, layout *schema
 }
 
 func remove(ctx context.Context, db *pgxpool.Pool, triggers []string, chosen func(schema.Name) bool) error {
-	rows, _ := db.Query(ctx, `
-		SELECT DISTINCT nspname, relname FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace
+	tables, err := pg.Rows[schema.Name](ctx, db, `
+SELECT DISTINCT nspname, relname FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace
 		 WHERE tgname = ANY ($1) AND tgparentid = 0 ORDER BY 1, 2`, triggers)
-	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[schema.Name])
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package enforce
 import (
 	"crypto/sha256"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -101,7 +100,7 @@ func triggersOf(t *schema.Table) []trigger {
 	guard := guardFunction(t)
 	if t.Follows != nil {
 		all := []trigger{{name: GuardTrigger, events: "INSERT OR UPDATE OR DELETE", when: "true", function: guard}}
-		if len(uncheckedLinks(t)) > 0 {
+		if len(t.UncheckedLinks()) > 0 {
 			all = append(all, trigger{name: parentTrigger, events: "INSERT OR UPDATE", when: "(" + internal + ") IS NOT TRUE", atCommit: true, function: parentFunction(t)})
 		}
 		return all
@@ -182,7 +181,7 @@ func rebucketed(t *schema.Table) string {
 // after a cleanup, that is how a write to the old shard looks. One whose parent has come since the row enters the bucket now.
 // A transaction that has passed a guard is on the right shard, and may write such a row, as an audit trail does for a deleted record.
 func parentFunction(t *schema.Table) function {
-	checks := pg.List(uncheckedLinks(t), "", func(_ int, link *schema.ForeignKey) string {
+	checks := pg.List(t.UncheckedLinks(), "", func(_ int, link *schema.ForeignKey) string {
 		// The transaction may have deleted the row, or given it another parent.
 		same := pg.List(link.Columns, " AND ", func(_ int, name string) string { return fmt.Sprintf("t.%[1]s = NEW.%[1]s", pg.Ident(name)) })
 		return fmt.Sprintf(`
@@ -210,11 +209,6 @@ func parentFunction(t *schema.Table) function {
 		  END IF;%s
 		  RETURN NULL;
 		END`, rebucketed(t), tenancy.KeyOf(t, "NEW"), tenancy.KeyIn(t, "bucketshift_new").In(entered), entered, checks)}
-}
-
-// uncheckedLinks lists those by which no foreign key keeps a row from losing its parent.
-func uncheckedLinks(t *schema.Table) []*schema.ForeignKey {
-	return slices.DeleteFunc(slices.Clone(t.Follows), func(link *schema.ForeignKey) bool { return !link.Unchecked })
 }
 
 func orphanProblem(t *schema.Table, link *schema.ForeignKey) string {

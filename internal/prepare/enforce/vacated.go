@@ -66,7 +66,7 @@ func vacatedTrigger(t *schema.Table) (_ trigger, needed bool) {
 	tr := trigger{name: VacatedTrigger, events: "INSERT", after: true, originOnly: true}
 	if t.Follows != nil {
 		tr.when, tr.function = "true", orphanFunction(t)
-		return tr, len(uncheckedLinks(t)) > 0
+		return tr, len(t.UncheckedLinks()) > 0
 	}
 	// All the work is in the condition. It queues nothing for a row that may stay, and it goes on working if the column is renamed.
 	value := tenancy.KeyOf(t, "NEW")
@@ -83,7 +83,7 @@ func vacatedTrigger(t *schema.Table) (_ trigger, needed bool) {
 // orphanFunction refuses a follower whose parent is missing, since nothing tells whether that has left or never existed. It lets pass a
 // transaction that has entered a bucket, or that has deleted from the parent table, as one does that records a deletion in an audit trail.
 func orphanFunction(t *schema.Table) function {
-	checks := pg.List(uncheckedLinks(t), "", func(_ int, link *schema.ForeignKey) string {
+	checks := pg.List(t.UncheckedLinks(), "", func(_ int, link *schema.ForeignKey) string {
 		return fmt.Sprintf(`
 		  IF %s THEN
 		    IF NOT bucketshift.accounts_for_orphans(%s) THEN

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 //go:embed missing.sql
@@ -32,9 +33,7 @@ func Script(lacks ...Lack) string {
 	var lines []string
 	for _, lack := range lacks {
 		for _, statement := range lack.Statements {
-			if !slices.Contains(lines, statement) {
-				lines = append(lines, statement)
-			}
+			lines = seq.AppendNew(lines, statement)
 		}
 	}
 	return strings.Join(lines, "\n")

@@ -55,7 +55,7 @@ func (c *checker) downstream(ctx context.Context, s *side, others ...*side) {
 		}
 	}
 	if d.Marked() {
-		room, err := readOrigins(ctx, s.DB)
+		room, err := pg.ReadOrigins(ctx, s.DB)
 		c.run(s.Name, err)
 		c.add(Info, s.Name, found("copies and deletes here carry a replication origin: %d are free, and a move or a cleanup needs %d", room.Free(), subscribers.LeastOrigins).
 			Then("keep %s at %d or more on each standby, which shuts down if it runs out of them", room.Setting, room.Limit))

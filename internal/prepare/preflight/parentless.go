@@ -3,7 +3,6 @@ package preflight
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
@@ -17,7 +16,7 @@ const parentlessSampleBytes = 16 << 20
 func (c *checker) parentlessRows(ctx context.Context, s *side) error {
 	var reads schema.Reads
 	for _, t := range s.layout.Moving {
-		links := slices.DeleteFunc(slices.Clone(t.Follows), func(link *schema.ForeignKey) bool { return !link.Unchecked })
+		links := t.UncheckedLinks()
 		if len(links) == 0 {
 			continue
 		}

@@ -3,13 +3,10 @@ package preflight
 import (
 	"context"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/bucketshift/bucketshift/internal/cluster/standby"
 	"github.com/bucketshift/bucketshift/internal/cluster/subscribers"
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
-	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/pg/platform"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
@@ -21,7 +18,7 @@ func (c *checker) standby(ctx context.Context, s *side) error {
 	}
 	var theirs pg.Origins
 	trouble, err := standby.Estimate(ctx, s.Server, s.DB, func(ctx context.Context, from standby.Source) (err error) {
-		theirs, err = readOrigins(ctx, from.DB)
+		theirs, err = pg.ReadOrigins(ctx, from.DB)
 		return err
 	})
 	if err != nil {
@@ -35,7 +32,7 @@ func (c *checker) standby(ctx context.Context, s *side) error {
 	if s.downstream.Slots(config.Application, config.Marked) == nil { // no origin is taken
 		return nil
 	}
-	ours, err := readOrigins(ctx, s.DB)
+	ours, err := pg.ReadOrigins(ctx, s.DB)
 	if err == nil && theirs.Limit < ours.Limit {
 		level := Warning
 		if theirs.Limit < ours.Used+max(ours.Spare(), subscribers.LeastOrigins) { // which one move may take
@@ -45,13 +42,6 @@ func (c *checker) standby(ctx context.Context, s *side) error {
 			Then("%s", platform.Remedy(ctx, s.DB, ours.Setting, ours.Limit)))
 	}
 	return err
-}
-
-func readOrigins(ctx context.Context, db *pgxpool.Pool) (room pg.Origins, err error) {
-	var f pipeline.Pipeline
-	pg.AskOrigins(&f, &room)
-	err = f.To(ctx, db)
-	return room, err
 }
 
 // standbys finds those that a move cannot see the progress of, and the idle slots that it will wait for.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/prepare/discover"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // unruled sorts the tables that nothing classifies by whether they have rows. One that the role may not read counts by its size.
@@ -95,20 +97,15 @@ func proposeRules(ctx context.Context, shard *cluster.Shard, layout *schema.Layo
 
 // StayingBehind names the tables that have rows and no rule, on any shard that answers. It returns "" if there is none.
 func StayingBehind(ctx context.Context, cl *cluster.Cluster) string {
-	names := make([][]string, len(cl.Config.Shards))
-	cl.Each(ctx, func(ctx context.Context, shard *cluster.Shard) error {
+	names, _ := cluster.Gather(ctx, cl, func(ctx context.Context, shard *cluster.Shard) ([]string, error) {
 		layout, err := cl.Layout(ctx, shard)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		filled, _, err := unruled(ctx, shard.DB, layout)
-		i := slices.Index(cl.Config.ShardNames(), shard.Name)
-		for _, t := range filled {
-			names[i] = append(names[i], t.String())
-		}
-		return err
+		return seq.Map(filled, (*schema.Table).String), err
 	})
-	all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(names...))))
+	all := seq.Distinct(slices.Concat(slices.Collect(maps.Values(names))...))
 	if len(all) == 0 {
 		return ""
 	}

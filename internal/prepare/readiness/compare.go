@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/schema/ddl"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Weight is how much a difference matters.
@@ -62,10 +63,7 @@ func script(statements []string) string {
 	if len(statements) == 0 {
 		return ""
 	}
-	trimmed := make([]string, len(statements))
-	for i, statement := range statements {
-		trimmed[i] = strings.TrimRight(statement, ";\n")
-	}
+	trimmed := seq.Map(statements, func(statement string) string { return strings.TrimRight(statement, ";\n") })
 	return strings.Join(trimmed, ";\n") + ";"
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema"
 	"github.com/bucketshift/bucketshift/internal/schema/ddl"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Copied is the outcome of Copy.
@@ -149,10 +150,7 @@ func (c *copier) note(d Difference, answer *pgconn.PgError, refused bool) {
 
 // addObjects also takes back, if asked, the privileges that the target's defaults have given to what is new.
 func (c *copier) addObjects(ctx context.Context, due []Difference, revoke bool) error {
-	var all []ddl.Difference
-	for _, d := range due {
-		all = append(all, *d.object)
-	}
+	all := seq.Map(due, func(d Difference) ddl.Difference { return *d.object })
 	for _, d := range c.target.Compare(c.model, nil) {
 		if o := d.object; revoke && o != nil && o.Kind == ddl.Privileges && d.Weight == Blocking && !o.Otherwise && !o.RootMissing && c.isNew(o) && !c.done[d.ID] {
 			o.Statements, d.Implied = o.Undo, true

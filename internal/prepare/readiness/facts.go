@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // fact is a row of facts.sql. Two shards agree on it if they have the same Value under its ID.
@@ -87,9 +89,7 @@ func (s *State) compareFacts(other *State) (differences []Difference) {
 			continue
 		}
 		d := Difference{ID: f.ID, Weight: Blocking, Otherwise: has, stage: factStages[f.Kind], roles: f.Roles}
-		for _, statement := range f.Statements {
-			d.statements = append(d.statements, other.inDatabase(statement))
-		}
+		d.statements = seq.Map(f.Statements, other.inDatabase)
 		d.Remedy, d.Intrusive, d.undo = script(d.statements), f.Kind == "setting" && !has, []string{s.inDatabase(f.Undo)}
 		switch {
 		case f.Kind == "privileges" && slices.Equal(f.Roles, []string{s.role}), f.Minor && f.Kind == "setting":

@@ -9,6 +9,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema/ddl"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Obstacle is why Copy cannot bring something. Its remedy is SQL for a superuser on the target, or a comment.
@@ -35,10 +36,7 @@ func (c *copier) foresee(ctx context.Context) (obstacles []Obstacle, err error) 
 			owners = append(owners, d.roles[0])
 		}
 	}
-	names := make([]string, len(missing))
-	for i, d := range missing {
-		names[i] = strings.TrimPrefix(d.ID, "extension ")
-	}
+	names := seq.Map(missing, func(d Difference) string { return strings.TrimPrefix(d.ID, "extension ") })
 	var p pipeline.Pipeline
 	p.Once(`
 		SELECT owner, to_regrole(owner) IS NULL FROM unnest($1::text[]) owner

@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // listedTable is one whose rows are configuration: an extension's, or a framework's table of migrations.
@@ -120,7 +121,7 @@ func (t *listedTable) keyOf(r row) string {
 // insert is the statements that give rows to the other shard's table.
 func (t *listedTable) insert(theirs *listedTable, rows ...row) []string {
 	columns := slices.DeleteFunc(slices.Clone(t.Columns), func(c string) bool { return !slices.Contains(theirs.Columns, c) })
-	names := pg.List(columns, ", ", func(_ int, c string) string { return pg.Ident(c) })
+	names := pg.Idents(columns)
 	values := names
 	if t.Extension == "pg_cron" { // the default is NULL over a socket
 		names, values = names+", nodeport", values+", current_setting('port')::int"
@@ -175,10 +176,7 @@ func (t *listedTable) compareMigrations(theirs *listedTable, shard string) []Dif
 	d := Difference{ID: t.id(), Weight: Blocking, migrations: true, Remedy: "-- run your framework's migrations on " + shard}
 	d.Detail = fmt.Sprintf(" (%d, up to %s)", len(missing), refusal.Printable(missing[len(missing)-1]))
 	if len(theirs.rows) == 0 {
-		var rows []row
-		for _, key := range keys {
-			rows = append(rows, t.rows[key])
-		}
+		rows := seq.Map(keys, func(key string) row { return t.rows[key] })
 		d.stage, d.statements, d.Remedy = last, t.insert(theirs, rows...), "-- bucketshift init --copy-schema brings the "+t.id()
 	}
 	if t.Bare == "ar_internal_metadata" { // Rails writes it when it first needs it
@@ -223,7 +221,7 @@ func (t *listedTable) replace(ours, theirs row, columns []string, insert string)
 	if t.Extension != "pg_partman" { // there, other rows would be deleted with it
 		return fmt.Sprintf("DELETE FROM %s WHERE %s;\n%s", t.Name, where, insert)
 	}
-	names := pg.List(columns, ", ", func(_ int, c string) string { return pg.Ident(c) })
+	names := pg.Idents(columns)
 	text, _ := json.Marshal(ours) // it came from JSON
 	return fmt.Sprintf("UPDATE %s SET (%s) = (SELECT %[2]s FROM json_populate_record(NULL::%[1]s, %[3]s)) WHERE %[4]s;", t.Name, names, pg.Literal(string(text)), where)
 }

@@ -69,7 +69,7 @@ func copySchema(ctx context.Context, c *cluster.Cluster, shards []*member, model
 	if err != nil {
 		return err
 	}
-	enforced, _, err := enforce.State(ctx, from.DB, from.Layout)
+	triggers, err := enforce.Read(ctx, from.DB, from.Layout)
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,7 @@ func copySchema(ctx context.Context, c *cluster.Cluster, shards []*member, model
 		if m == model {
 			continue
 		}
-		copied, err := m.copyFrom(ctx, c, state, enforced)
+		copied, err := m.copyFrom(ctx, c, state, triggers.On)
 		if err != nil {
 			return fmt.Errorf("copying the schema to %s: %w", m.Name, err)
 		}

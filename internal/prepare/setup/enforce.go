@@ -27,7 +27,7 @@ func SetEnforced(ctx context.Context, c *cluster.Cluster, on bool) error {
 // coverAll gives all of a shard's tables their triggers, if enforce is on or is to be turned on.
 func coverAll(ctx context.Context, shard *cluster.Shard, rules config.Tables, turnOn bool) error {
 	return schema.DiscoverEach(ctx, shard.DB, rules, nil, func(layout *schema.Layout) error {
-		if on, _, err := enforce.State(ctx, shard.DB, layout); err != nil || !on && !turnOn {
+		if installed, err := enforce.Read(ctx, shard.DB, layout); err != nil || !installed.On && !turnOn {
 			return err
 		}
 		if err := enforce.On(ctx, shard.DB, layout); err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -58,11 +59,8 @@ func findOwners(ctx context.Context, shards []*member, space keyspace.Space) (ma
 // register writes the new guards, and hands the role of default shard on. The old default stops adopting before
 // the new one learns of every bucket, and that before it begins to adopt. So no bucket is ever adopted twice.
 func register(ctx context.Context, c *cluster.Cluster, shards []*member, owners map[string]string) error {
-	var adopter *member
+	adopter := seq.Find(shards, func(m *member) bool { return m.Name == c.Config.DefaultShard })
 	for _, m := range shards {
-		if m.Name == c.Config.DefaultShard {
-			adopter = m
-		}
 		adopts, err := cluster.IsDefault(ctx, m.conn)
 		if err == nil && (adopts || m == adopter) {
 			err = m.reserve(ctx, owners)

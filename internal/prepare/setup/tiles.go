@@ -13,15 +13,13 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
 // firstTiles returns the shard of each interval that a cluster begins with, or nil if it has begun.
 func firstTiles(ctx context.Context, shards []*member, space keyspace.Space, deal []string) (map[string]string, error) {
-	var holder *member
-	if i := slices.IndexFunc(shards, func(m *member) bool { return len(m.guards) > 0 }); i >= 0 {
-		holder = shards[i]
-	}
+	holder := seq.Find(shards, func(m *member) bool { return len(m.guards) > 0 })
 	begun := holder != nil
 	for _, m := range shards {
 		if len(m.guards) > 0 {

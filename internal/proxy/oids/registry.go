@@ -50,8 +50,6 @@ func (r *Registry) has(oid uint32) bool {
 
 // Map translates between one shard's OIDs and the clients'. It does not change.
 type Map struct {
-	Newest uint32 // the shard's highest OID of a type
-
 	registry *Registry
 	types    map[uint32]mapped // by the shard's OID
 	toShard  map[uint32]uint32
@@ -85,7 +83,7 @@ func (r *Registry) Map(types []Type, last *Map) *Map {
 			}
 		}
 		r.byName[t.Name], r.taken[client] = client, true
-		m.types[t.OID], m.toShard[client], m.Newest = mapped{client, t.Base, t.Array, t.Composite}, t.OID, t.OID
+		m.types[t.OID], m.toShard[client] = mapped{client, t.Base, t.Array, t.Composite}, t.OID
 	}
 	return m
 }

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Difference is an object of one database that another lacks, or has otherwise. Diff makes a copy exact. This is for
@@ -174,8 +176,7 @@ func (d *Definitions) Roles() (roles []string) {
 	for o := range d.all {
 		roles = append(roles, o.def.Roles...)
 	}
-	slices.Sort(roles)
-	return slices.Compact(roles)
+	return seq.Distinct(roles)
 }
 
 // functionBody finds the body in what pg_get_functiondef prints. Its tag occurs nowhere in it.

@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/retry"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // outsider is a row of outside.sql: an object of the source that is not among the scope's definitions.
@@ -63,8 +64,7 @@ func readOutsiders(ctx context.Context, db *pgxpool.Pool, d *Definitions) (outsi
 			return err
 		}
 		addresses := slices.Concat(d.unsupported, slices.Collect(maps.Keys(neededBy)), slices.Collect(maps.Keys(dependsOn)))
-		slices.Sort(addresses)
-		tx.Add(asJSON(sqlFile("outside")), pipeline.Texts(slices.Compact(addresses))).Scan(func(row pipeline.Row) error {
+		tx.Add(asJSON(sqlFile("outside")), pipeline.Texts(seq.Distinct(addresses))).Scan(func(row pipeline.Row) error {
 			o := &outsider{}
 			err := json.Unmarshal(row[0], o)
 			// What hangs on a table of the scope and is no object, such as an inherited check, comes by itself.

@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // entry is one row of status: a group, or one bucket's move.
@@ -164,9 +165,5 @@ func Cleaned(out io.Writer, deleted []catalog.Move, refused []catalog.Failure) {
 		lines = []string{"deleted " + humanize.Comma(int64(len(deleted))) + " old copies"}
 	}
 	someOf(out, lines)
-	lines = nil
-	for _, f := range refused {
-		lines = append(lines, f.Cause.Error())
-	}
-	someOf(out, lines)
+	someOf(out, seq.Map(refused, func(f catalog.Failure) string { return f.Cause.Error() }))
 }
