@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
@@ -15,29 +14,24 @@ func TestPgbenchDatabaseMovesThereAndBack(t *testing.T) {
 	_, wait := startPgbench(t, s0, "", "--initialize", "--foreign-keys")
 	wait()
 	transactions := 0
-	moveUnderLoad := func(from, to *pgtest.DB, args ...string) {
+	move := func(from, to *pgtest.DB, args ...string) {
 		_, wait := startPgbench(t, from, "", "--no-vacuum", "--client=2", "--rate=200", "--time=120")
 		from.Await("the load", "SELECT count(*) > $1::integer FROM pgbench_history", transactions)
-		c.Must(args...)
-		out, n := wait()
-		if !strings.Contains(out, "bucket all: MOVED") {
-			t.Fatalf("the source never refused the load:\n%s", out)
-		}
-		transactions += n
+		transactions += moveUnderLoad(t, c, "all", wait, args...)
 		wantBalanced(t, to, 1, transactions)
 	}
 	c.Discover("--by", "tables")
 	c.Must("init")
-	moveUnderLoad(s0, s1, "move", "all", "--to", "s1")
-	moveUnderLoad(s1, s0, "rollback", "all")
-	moveUnderLoad(s0, s1, "move", "all", "--to", "s1")
+	move(s0, s1, "move", "all", "--to", "s1")
+	move(s1, s0, "rollback", "all")
+	move(s0, s1, "move", "all", "--to", "s1")
 	c.Must("cleanup", "all", "--now")
 	c.Must("uninstall")
 
 	// This time the first server has no table, so they are made from the second's definitions.
 	s0.Exec("DROP TABLE pgbench_accounts, pgbench_branches, pgbench_tellers, pgbench_history")
 	c.Must("init")
-	moveUnderLoad(s1, s0, "move", "all", "--to", "s0")
+	move(s1, s0, "move", "all", "--to", "s0")
 	const rows = "SELECT count(*), (SELECT count(*) FROM pg_constraint WHERE conname LIKE 'pgbench%key' AND convalidated) FROM pgbench_accounts"
 	if got := s0.Value(rows); got != "100000|8" {
 		t.Errorf("accounts and keys: %s", got)

@@ -50,6 +50,17 @@ func startPgbench(t *testing.T, db *pgtest.DB, script string, args ...string) (*
 	}
 }
 
+// moveUnderLoad runs a command that takes a bucket away from a running pgbench, and returns how many transactions that has committed.
+func moveUnderLoad(t *testing.T, c *pgtest.Cluster, bucket string, wait func() (string, int), args ...string) int {
+	t.Helper()
+	c.Must(args...)
+	out, transactions := wait()
+	if !strings.Contains(out, "bucket "+bucket+": MOVED") {
+		t.Fatalf("the source never refused the load:\n%s", out)
+	}
+	return transactions
+}
+
 func TestPgbenchBranchMovesWithItsBalances(t *testing.T) {
 	t.Parallel()
 	c := pgtest.New(t, pgtest.Options{Shards: []string{"s0", "s1"}})
@@ -66,22 +77,17 @@ func TestPgbenchBranchMovesWithItsBalances(t *testing.T) {
 	neighbour, waitStaying := load(s0, "1", "--time=300")
 	// pgbench follows no redirect: its clients end at MOVED, and are started again on the new owner.
 	transactions := 0
-	moveUnderLoad := func(owner *pgtest.DB, args ...string) {
+	move := func(owner *pgtest.DB, args ...string) {
 		_, waitMoving := load(owner, "2", "--time=120")
 		owner.Await("the load", "SELECT count(*) > $1::integer FROM pgbench_history WHERE bid = 2", transactions)
-		c.Must(args...)
-		out, n := waitMoving()
-		if !strings.Contains(out, "bucket 2: MOVED") {
-			t.Fatalf("the source never refused the load:\n%s", out)
-		}
-		transactions += n
+		transactions += moveUnderLoad(t, c, "2", waitMoving, args...)
 	}
-	moveUnderLoad(s0, "move", "2", "--to", "s1")
+	move(s0, "move", "2", "--to", "s1")
 	wantBalanced(t, s1, 2, transactions)
 	if n := s1.Value("SELECT count(*) FROM pgbench_accounts"); n != "100000" {
 		t.Errorf("the target has %s accounts", n)
 	}
-	moveUnderLoad(s1, "rollback", "2")
+	move(s1, "rollback", "2")
 	c.Must("cleanup", "2", "--now")
 	must(t, neighbour.Process.Signal(syscall.SIGALRM)) // as the end of --time does
 	_, stayed := waitStaying()
