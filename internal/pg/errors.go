@@ -17,6 +17,7 @@ import (
 const (
 	LockNotAvailable      = "55P03"
 	SerializationFailure  = "40001"
+	Deadlock              = "40P01"
 	ObjectInUse           = "55006"
 	UndefinedObject       = "42704"
 	DuplicateObject       = "42710"

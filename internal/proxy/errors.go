@@ -9,26 +9,22 @@ import (
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
-// The SQLSTATEs that the proxy gives or looks for.
+// The SQLSTATEs that the proxy gives or looks for, beyond those of package pg.
 const (
 	codeNoKey     = "BS006"
 	codeTwoShards = "BS007"
 
-	codeConnectionFailure    = "08006"
-	codeProtocolViolation    = "08P01"
-	codeUnsupported          = "0A000"
-	codeNullKey              = "22004"
-	codeReadOnly             = "25006"
-	codeNoStatement          = "26000"
-	codeNotAuthorized        = "28000"
-	codeNoDatabase           = "3D000"
-	codeSerializationFailure = "40001"
-	codeDeadlock             = "40P01"
-	codeTooManyConnections   = "53300"
-	codeLimit                = "54000"
-	codeLockTimeout          = "55P03"
-	codeCancelled            = "57014"
-	codeShutdown             = "57P01"
+	codeConnectionFailure  = "08006"
+	codeProtocolViolation  = "08P01"
+	codeUnsupported        = "0A000"
+	codeNullKey            = "22004"
+	codeNoStatement        = "26000"
+	codeNotAuthorized      = "28000"
+	codeNoDatabase         = "3D000"
+	codeTooManyConnections = "53300"
+	codeLimit              = "54000"
+	codeCancelled          = "57014"
+	codeShutdown           = "57P01"
 )
 
 // problem is an error that a client is told. Returned as a Go error, it ends the session.

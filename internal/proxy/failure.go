@@ -4,6 +4,7 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/proxy/wire"
 	"github.com/bucketshift/bucketshift/internal/route"
 )
@@ -20,7 +21,7 @@ func (x *exchange) failed(failure *problem) (done int, err error) {
 		x.proxy.metrics.errors.WithLabelValues(failure.Code).Inc()
 	case r.guard != nil:
 		failure = x.refused(r.guard, failure)
-	case failure.Code == codeReadOnly && x.repeatAsWrite(r):
+	case failure.Code == pg.ReadOnly && x.repeatAsWrite(r):
 		failure, again = nil, x.readStep
 	}
 	if failure == nil {
@@ -60,7 +61,7 @@ func (x *exchange) refused(g *guard, failure *problem) *problem {
 	case stays || answer.InDoubt:
 		return failure
 	case t.key == g.key && !g.fixed:
-		return newProblem(codeSerializationFailure, "key %q has left shard %s during the transaction", g.key, here.name).hint("Run the transaction again.")
+		return newProblem(pg.SerializationFailure, "key %q has left shard %s during the transaction", g.key, here.name).hint("Run the transaction again.")
 	}
 	x.proxy.metrics.errors.WithLabelValues(codeTwoShards).Inc()
 	return twoShards("key %q is not on shard %s, where the transaction is", g.key, here.name)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/route"
 )
 
@@ -29,7 +30,7 @@ func refusalOf(p *problem) (route.Answer, bool) {
 	switch {
 	case p == nil:
 		return route.Answer{}, false
-	case p.Code == codeSerializationFailure, p.Code == codeDeadlock, p.Code == codeLockTimeout:
+	case p.Code == pg.SerializationFailure, p.Code == pg.Deadlock, p.Code == pg.LockNotAvailable:
 		return route.Answer{Reason: route.Conflict}, true
 	}
 	return route.Parse(p.Code, p.Detail)

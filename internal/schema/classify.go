@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/config"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -115,10 +116,7 @@ func (t *Table) ColumnLike(name string) *Column {
 	if c := t.Column(name); c != nil {
 		return c
 	}
-	if i := slices.IndexFunc(t.Columns, func(c *Column) bool { return strings.EqualFold(c.Name, name) }); i >= 0 {
-		return t.Columns[i]
-	}
-	return nil
+	return seq.Find(t.Columns, func(c *Column) bool { return strings.EqualFold(c.Name, name) })
 }
 
 func (l *Layout) assignRole(t *Table, rule config.Rule, cfg config.Tables) {

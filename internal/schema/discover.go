@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema/ddl"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -125,9 +126,7 @@ func (l *Layout) Table(id string) *Table { return l.byID[id] }
 // Families lists the moving tables as the application knows them.
 func (l *Layout) Families() (families []*Table) {
 	for _, t := range l.Moving {
-		if !slices.Contains(families, t.Family) {
-			families = append(families, t.Family)
-		}
+		families = seq.AppendNew(families, t.Family)
 	}
 	return families
 }

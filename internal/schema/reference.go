@@ -29,14 +29,19 @@ func (fk *ForeignKey) filled(alias string) string {
 
 // Dangles is true of the child's rows, under alias, that break the key. A period must be covered whole, by any number of parents.
 func (fk *ForeignKey) Dangles(alias string) string {
-	parent := alias + "p"
-	parents := fmt.Sprintf("FROM %s %s WHERE %s", fk.Parent.From(), parent, fk.On(alias, parent))
+	return fk.Refers(alias) + " AND " + fk.Unmatched(alias, alias+"p", "")
+}
+
+// Unmatched is true of the child's rows, under alias, that have no parent among the rows under the alias parent.
+// conditions narrows those, and begins with AND unless it is empty.
+func (fk *ForeignKey) Unmatched(alias, parent, conditions string) string {
+	parents := fmt.Sprintf("FROM %s %s WHERE %s%s", fk.Parent.From(), parent, fk.On(alias, parent), conditions)
 	if !fk.Period {
-		return fmt.Sprintf("%s AND NOT EXISTS (SELECT %s)", fk.Refers(alias), parents)
+		return "NOT EXISTS (SELECT " + parents + ")"
 	}
 	last := len(fk.Columns) - 1
 	covered := fmt.Sprintf("(SELECT range_agg(%s.%s) %s)", parent, pg.Ident(fk.ParentColumns[last]), parents)
-	return fmt.Sprintf("%s AND (%s.%s <@ %s) IS NOT TRUE", fk.Refers(alias), alias, pg.Ident(fk.Columns[last]), covered)
+	return fmt.Sprintf("(%s.%s <@ %s) IS NOT TRUE", alias, pg.Ident(fk.Columns[last]), covered)
 }
 
 // Fragile reports whether any change to a parent can make an untouched child dangle on the target. By other keys,

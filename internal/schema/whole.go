@@ -5,13 +5,12 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema/ddl"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -33,8 +32,7 @@ func Present(ctx context.Context, q pg.Querier, rules config.Tables) ([]string, 
 	if rules.By != keyspace.BySchema {
 		return rules.Listed(), nil
 	}
-	rows, _ := q.Query(ctx, "SELECT nspname::text FROM pg_namespace n WHERE "+isTenant(rules)+" ORDER BY 1")
-	return pgx.CollectRows(rows, pgx.RowTo[string])
+	return pg.Column[string](ctx, q, "SELECT nspname::text FROM pg_namespace n WHERE "+isTenant(rules)+" ORDER BY 1")
 }
 
 // So many schemas are read at a time, where all of a database's are needed.
@@ -72,8 +70,7 @@ func relations(rules config.Tables, buckets []string) string {
 	return fmt.Sprintf(`c.oid = ANY (ARRAY(
 		SELECT d.objid FROM pg_namespace n, LATERAL (
 		  SELECT objid FROM pg_depend WHERE refclassid = n.tableoid AND refobjid = n.oid AND classid = 'pg_class'::regclass OFFSET 0) d
-		 WHERE n.nspname = ANY (ARRAY[%s]::text[]) OR NOT %s))`,
-		pg.List(buckets, ", ", func(_ int, bucket string) string { return pg.Literal(bucket) }), isTenant(rules))
+		 WHERE n.nspname = ANY (ARRAY[%s]::text[]) OR NOT %s))`, pg.Literals(buckets), isTenant(rules))
 }
 
 // WholeTables reports whether the layout's buckets are whole tables.
@@ -151,9 +148,7 @@ func Definitions(source, target *Layout) (scope ddl.Scope) {
 			scope.Except = append(scope.Except, t.ID())
 		}
 	}
-	slices.Sort(scope.Tables)
-	slices.Sort(scope.Except)
-	scope.Tables, scope.Except = slices.Compact(scope.Tables), slices.Compact(scope.Except)
+	scope.Tables, scope.Except = seq.Distinct(scope.Tables), seq.Distinct(scope.Except)
 	return scope
 }
 

@@ -151,7 +151,7 @@ func (r *Reader) try(ctx context.Context, l *link, work Work) (again bool, err e
 
 // conflict reports whether replay has cancelled a query. At READ COMMITTED a read has no other cause for these.
 func conflict(err error) bool {
-	return pg.Code(err) == pg.SerializationFailure || pg.Code(err) == "40P01"
+	return pg.Code(err) == pg.SerializationFailure || pg.Code(err) == pg.Deadlock
 }
 
 // open returns nil while reads go to the primary.

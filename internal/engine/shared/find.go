@@ -11,6 +11,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/engine/plan"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy"
 )
 
@@ -19,7 +20,7 @@ import (
 func (c *Copier) AskChanged(source, target *pipeline.Pipeline, batch *change.Batch, changed change.Keys) {
 	keys := change.Keys{}
 	for t, some := range batch.Shared {
-		keys.Add(t, slices.Compact(slices.Sorted(slices.Values(some)))...)
+		keys.Add(t, seq.Distinct(some)...)
 	}
 	for t, changes := range batch.ByTable(func(c *change.Change) bool { return c.Table.Owned }) {
 		keys.Add(t, change.KeysOf(changes)...)

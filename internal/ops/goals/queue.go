@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/prepare/preflight"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 )
 
@@ -70,10 +71,7 @@ func (a answers) lacking(buckets []string) []string {
 
 // inOrder lists them. The refusal of a request's only bucket is its error.
 func (a answers) inOrder(buckets []string) ([]catalog.Move, error) {
-	moves := make([]catalog.Move, len(buckets))
-	for i, bucket := range buckets {
-		moves[i] = a[bucket]
-	}
+	moves := seq.Map(buckets, func(bucket string) catalog.Move { return a[bucket] })
 	if len(moves) == 1 && QueueOutcome(moves[0]) != nil {
 		return nil, moves[0].Failure
 	}

@@ -56,7 +56,7 @@ func (e *examiner) references(a arriving) (probes []*probe) {
 				probes, where = append(probes, e.shared(a, fk, where+" AND "+common)...), where+" AND NOT "+common
 			}
 			if role == schema.Moving {
-				where += " AND " + e.leaves(fk)
+				where += " AND " + fk.Unmatched("t", "p", " AND "+e.scope.Filter(fk.Parent, "p")) // the parent does not move with them
 			}
 			if fk.Valid || a.fetched {
 				p := e.lacking(a, fk, where, func(row pipeline.Row) { e.outside(a, fk, row) })
@@ -83,16 +83,6 @@ func (e *examiner) shared(a arriving, fk *schema.ForeignKey, where string) []*pr
 		probes = append(probes, e.drifted(a, fk, where))
 	}
 	return probes
-}
-
-// leaves is true of the rows under the alias t whose parent does not move with them.
-func (e *examiner) leaves(fk *schema.ForeignKey) string {
-	parents := fmt.Sprintf("FROM %s p WHERE %s AND %s", fk.Parent.From(), fk.On("t", "p"), e.scope.Filter(fk.Parent, "p"))
-	if !fk.Period {
-		return "NOT EXISTS (SELECT " + parents + ")"
-	}
-	last := len(fk.Columns) - 1
-	return fmt.Sprintf("(t.%s <@ (SELECT range_agg(p.%s) %s)) IS NOT TRUE", pg.Ident(fk.Columns[last]), pg.Ident(fk.ParentColumns[last]), parents)
 }
 
 // lacking finds the values of a foreign key, in the rows for which where is true, that have no parent on the target.

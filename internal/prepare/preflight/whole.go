@@ -14,6 +14,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
 	"github.com/bucketshift/bucketshift/internal/schema/ddl"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -72,10 +73,7 @@ func (c *checker) unpublished(ctx context.Context, source, target *side) error {
 	if !source.layout.WholeTables() || slots == nil {
 		return nil
 	}
-	var tables []string
-	for _, t := range source.layout.Parts() {
-		tables = append(tables, t.Name.SQL())
-	}
+	tables := seq.Map(source.layout.Parts(), func(t *schema.Table) string { return t.Name.SQL() })
 	type published struct{ Table, Publication string }
 	const query = `
 		SELECT name, min(quote_ident(pubname)) FROM unnest($1::text[]) name JOIN pg_class c ON c.oid = to_regclass(name), pg_publication p
@@ -99,9 +97,7 @@ func (c *checker) unpublished(ctx context.Context, source, target *side) error {
 			if c.cluster.Space.By == keyspace.BySchema {
 				only = "--schema=" + pg.Ident(t.Name.Schema)
 			}
-			if step := fmt.Sprintf(`\! pg_dump --section=pre-data %s "$SOURCE" | psql -q "$TARGET"`, refusal.Arg(only)); !slices.Contains(steps, step) {
-				steps = append(steps, step)
-			}
+			steps = seq.AppendNew(steps, fmt.Sprintf(`\! pg_dump --section=pre-data %s "$SOURCE" | psql -q "$TARGET"`, refusal.Arg(only)))
 		}
 		names, steps = append(names, t.String()), append(steps, fmt.Sprintf("ALTER PUBLICATION %s ADD TABLE ONLY %s;", p.Publication, p.Table))
 	}

@@ -80,7 +80,7 @@ func readAfter(ctx context.Context, db *pgxpool.Pool, scope Scope, first *pipeli
 }
 
 func lockTimeout(err error) bool {
-	return pg.Code(err) == pg.LockNotAvailable || pg.Code(err) == "40P01"
+	return pg.Code(err) == pg.LockNotAvailable || pg.Code(err) == pg.Deadlock
 }
 
 // dependency is a row of dependencies.sql.
