@@ -5,16 +5,12 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/decoder"
@@ -26,7 +22,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/schema/ddl"
 	"github.com/bucketshift/bucketshift/internal/tenancy"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
-	"github.com/bucketshift/bucketshift/sql"
 )
 
 const (
@@ -57,65 +52,6 @@ type Cluster struct {
 type Shard struct {
 	config.Server
 	DB *pgxpool.Pool
-}
-
-// Identity is sql.Identity as a database has it now.
-type Identity struct {
-	sql.Identity
-	version int
-}
-
-// ReadIdentity returns nil if init has not run there.
-func ReadIdentity(ctx context.Context, q pg.Querier, server string) (*Identity, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	var id Identity
-	var space string
-	err := q.QueryRow(ctx, `SELECT name, cluster, catalog, bucket_kind, (SELECT max(version) FROM bucketshift.migration) FROM bucketshift.shard`).
-		Scan(&id.Name, &id.Cluster, &id.Catalog, &space, &id.version)
-	id.Space = keyspace.Named(space)
-	switch {
-	case pg.Code(err) == pg.UndefinedTable || errors.Is(err, pgx.ErrNoRows):
-		return nil, nil
-	case pg.Code(err) == pg.InsufficientPrivilege:
-		return nil, refusal.New(refusal.Refused, "the role may not read the bucketshift schema on %s", server).
-			Then("connect as the role that ran init, or as a member of it")
-	}
-	return &id, pg.Unreachable(server, err)
-}
-
-func (id *Identity) usable(server string) error {
-	switch {
-	case id == nil:
-		return refusal.New(refusal.Refused, "%s has no bucketshift schema", server).Then("run: bucketshift init")
-	case id.version < sql.Version():
-		return refusal.New(refusal.Refused, "the bucketshift schema on %s is older than this program", server).Then("run: bucketshift init")
-	case id.version > sql.Version():
-		return refusal.New(refusal.Refused, "the bucketshift schema on %s is newer than this program", server).Then("use a newer bucketshift")
-	}
-	return nil
-}
-
-// Named refuses a database that was set up under another name, or in another cluster.
-func (id *Identity) Named(server, cluster string) error {
-	switch {
-	case id.Name != server:
-		return refusal.New(refusal.Usage, "the URL of %s leads to the database that was set up as %s", server, cmp.Or(id.Name, "the catalog")).
-			Then("give each shard the URL of its own database")
-	case id.Cluster != cluster:
-		return refusal.New(refusal.Usage, "%s was set up with another catalog", server).
-			Then("correct its URL, or run bucketshift uninstall with that catalog's configuration first")
-	}
-	return nil
-}
-
-// Divided refuses a configuration that makes buckets in another way than the first init did.
-func (id *Identity) Divided(cfg *config.Config) error {
-	if id.Space.By == cfg.Tables.By {
-		return nil
-	}
-	return refusal.New(refusal.Usage, "bucket_by is %q in %s, and was %q at the first init", cfg.Tables.By, cfg.Path, id.Space.By).
-		Then("set bucket_by = %q; to change it, bring all rows to one shard and run bucketshift uninstall first", id.Space.By)
 }
 
 // Open finds the catalog. Shards are connected to when they are first needed.
@@ -255,54 +191,6 @@ func (c *Cluster) First(failed map[string]error) error {
 		}
 	}
 	return nil
-}
-
-// Canon returns the one spelling of a bucket, as the guard knows it.
-func (c *Cluster) Canon(ctx context.Context, written string) (bucket string, err error) {
-	if unspellable(written) {
-		return "", refusal.New(refusal.Usage, "that is not a valid bucket name").Then("give UTF-8 text of at most %d bytes", maxBucketBytes)
-	}
-	if c.Space.Intervals() {
-		return c.canonInterval(ctx, written)
-	}
-	err = c.Catalog.DB.QueryRow(ctx, `SELECT bucketshift.canon($1)`, written).Scan(&bucket)
-	if strings.HasPrefix(pg.Code(err), "22") {
-		return "", refusal.New(refusal.Usage, "unknown bucket %s: it is not a value of the bucket column's type, %s", refusal.Arg(written), c.Space.Kind).
-			Then("bucketshift status lists the buckets")
-	}
-	return bucket, c.Catalog.Explain(err)
-}
-
-// CanonAll is Canon for many. If one cannot be a bucket, it returns its place with the refusal.
-func (c *Cluster) CanonAll(ctx context.Context, written []string) (buckets []string, bad int, err error) {
-	if c.Space.Intervals() {
-		buckets = make([]string, len(written))
-		for i := range written {
-			if buckets[i], err = c.Canon(ctx, written[i]); err != nil {
-				return nil, i, err
-			}
-		}
-		return buckets, 0, nil
-	}
-	if !slices.ContainsFunc(written, unspellable) {
-		if buckets, err = pg.Column[string](ctx, c.Catalog.DB, `SELECT bucketshift.canon(b) FROM unnest($1::text[]) WITH ORDINALITY w(b, n) ORDER BY n`, written); !strings.HasPrefix(pg.Code(err), "22") {
-			return buckets, 0, c.Catalog.Explain(err)
-		}
-	}
-	if len(written) == 1 {
-		_, err := c.Canon(ctx, written[0])
-		return nil, 0, err
-	}
-	half := len(written) / 2
-	if _, bad, err := c.CanonAll(ctx, written[:half]); err != nil {
-		return nil, bad, err
-	}
-	_, bad, err = c.CanonAll(ctx, written[half:])
-	return nil, half + bad, err
-}
-
-func unspellable(written string) bool {
-	return len(written) > maxBucketBytes || !utf8.ValidString(written) || strings.ContainsRune(written, 0)
 }
 
 // Scope is the rows of buckets, which must be in their canonical spelling.
