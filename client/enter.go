@@ -30,7 +30,14 @@ func (c *call) begin(ctx context.Context, conn *pgx.Conn) (tx pgx.Tx, err error)
 			return nil, err
 		}
 	}
-	if prepared {
+	short := prepared && c.takesShortcut(conn)
+	if short {
+		if tx, err = c.beginShort(ctx, conn); lacksShortcuts(err) {
+			rollBack(ctx, conn)
+			conn.PgConn().CustomData()[lacksShortcutsKey], short = true, false
+		}
+	}
+	if prepared && !short {
 		tx, err = c.beginPrepared(ctx, conn)
 	}
 	if hasCode(err, invalidStatementName) { // the application has run DISCARD ALL, and may again

@@ -46,6 +46,7 @@ func (c Claim) Raise(ctx context.Context, db *pgxpool.Pool, peer string) (starte
 		Each(func(row pipeline.Row) { started = string(row[0]) })
 	f.Add(`SELECT move_id, generation FROM bucketshift.claim WHERE move_id = $1`, pipeline.Int(c.Move)).
 		Each(func(row pipeline.Row) { held = OutrankedError{row.Int(0), row.Int(1)} })
+	f.Once(`SELECT bucketshift.review_hindrances()`)
 	if err := f.To(ctx, db); err != nil {
 		return "", err
 	}
@@ -121,6 +122,6 @@ func (c Claim) Throttle(ctx context.Context, source pg.Querier, delay time.Durat
 	if delay > 0 {
 		statement += fmt.Sprintf("INSERT INTO bucketshift.throttle (move_id, delay_ms, until) VALUES (%d, %d, clock_timestamp() + '3s');", c.Move, delay.Milliseconds())
 	}
-	_, err := source.Exec(ctx, "SET LOCAL synchronous_commit = off;"+c.Standing()+statement)
+	_, err := source.Exec(ctx, "SET LOCAL synchronous_commit = off;"+c.Standing()+statement+"SELECT bucketshift.review_hindrances()")
 	return err
 }

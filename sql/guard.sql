@@ -55,15 +55,30 @@ BEGIN
   RETURN bucketshift.signed_with((SELECT s.secret FROM bucketshift.signing s WHERE s.only_row AND move > s.after_move), prefix, move, content);
 END $$;
 
+-- Spares the writers of moving buckets a look at the marks and the throttles, while no bucket is in doubt and no move is throttled.
+-- Only a promotion brings doubt, and a promoted standby has another start time. So the answer lapses by itself, and no mark has to
+-- keep it up. A throttle that races with this may be missed until it is renewed.
+CREATE OR REPLACE FUNCTION bucketshift.review_hindrances() RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+  since timestamptz := pg_postmaster_start_time();
+BEGIN
+  IF EXISTS (SELECT FROM bucketshift.throttle t WHERE t.until > clock_timestamp()) THEN
+    since := NULL;
+  ELSIF EXISTS (SELECT FROM bucketshift.signing s WHERE s.unhindered_since = since)
+     OR EXISTS (SELECT FROM bucketshift.guard g WHERE g.state = 'MIGRATING' AND bucketshift.in_doubt(g)) THEN
+    RETURN;
+  END IF;
+  UPDATE bucketshift.signing s SET unhindered_since = since WHERE s.unhindered_since IS DISTINCT FROM since;
+END $$;
+
 -- The message that enter emits for a moving bucket. There is no row if the bucket may be in doubt or throttled, which admit decides.
--- The planner inlines this, so enter starts one executor for all three tables. It has only its caller's rights.
+-- The planner inlines this. It has only its caller's rights.
 CREATE OR REPLACE FUNCTION bucketshift.enter_message(b text, move bigint) RETURNS SETOF bytea
 LANGUAGE sql STABLE
 BEGIN ATOMIC
   SELECT bucketshift.signed_with(s.secret, 'bucketshift.enter', move, b) FROM bucketshift.signing s
-   WHERE s.only_row AND move > s.after_move
-     AND NOT EXISTS (SELECT FROM bucketshift.mark m WHERE m.bucket = b AND m.move_id = move)
-     AND NOT EXISTS (SELECT FROM bucketshift.throttle t WHERE t.move_id = move);
+   WHERE s.only_row AND move > s.after_move AND s.unhindered_since = pg_postmaster_start_time();
 END;
 
 -- All of enter but its lock, which the caller holds. It has only its caller's rights, and returns NULL if there is no such guard.

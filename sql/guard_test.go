@@ -96,16 +96,20 @@ func TestEnterAdmitsToAMovingBucketByItself(t *testing.T) {
 			db.Exec(shadows)
 			db.Exec(`INSERT INTO bucketshift.guard (bucket, state, owner, epoch, move_id) VALUES ($1, 'MIGRATING', 's0', 7, 5)`, bucket)
 			const mark = "INSERT INTO bucketshift.mark SELECT bucket, "
+			const promoted, reviewed = "; UPDATE bucketshift.signing SET unhindered_since = '2000-01-01'", "; SELECT bucketshift.review_hindrances()"
 			for _, test := range []struct{ name, setup, epoch, want string }{
 				{"moving", "", "NULL", "alone"},
 				{"at its epoch", "", "7", "alone"},
 				{"at another epoch", "", "6", "BS001"},
 				{"frozen", "UPDATE bucketshift.guard SET frozen = true", "NULL", "BS003"},
-				{"marked", mark + "5, bucketshift.timeline() FROM bucketshift.guard", "NULL", "by admit"},
-				{"in doubt", mark + "5, 99 FROM bucketshift.guard", "NULL", "BS003"},
-				{"marked by an earlier move", mark + "4, 99 FROM bucketshift.guard", "NULL", "alone"},
-				{"throttled", "INSERT INTO bucketshift.throttle VALUES (1, 'infinity', 5)", "NULL", "delayed"},
-				{"beside a throttled move", "INSERT INTO bucketshift.throttle VALUES (1, 'infinity', 4)", "NULL", "alone"},
+				{"marked", mark + "5, bucketshift.timeline() FROM bucketshift.guard", "NULL", "alone"},
+				{"promoted", "SELECT" + promoted, "NULL", "by admit"},
+				{"in doubt", mark + "5, 99 FROM bucketshift.guard" + promoted, "NULL", "BS003"},
+				{"in doubt, with a driver", mark + "5, 99 FROM bucketshift.guard" + promoted + reviewed, "NULL", "BS003"},
+				{"marked by an earlier move", mark + "4, 99 FROM bucketshift.guard" + promoted + reviewed, "NULL", "alone"},
+				{"throttled", "INSERT INTO bucketshift.throttle VALUES (1, 'infinity', 5)" + reviewed, "NULL", "delayed"},
+				{"beside a throttled move", "INSERT INTO bucketshift.throttle VALUES (1, 'infinity', 4)" + reviewed, "NULL", "by admit"},
+				{"no longer throttled", "INSERT INTO bucketshift.throttle VALUES (1, '-infinity', 5)" + promoted + reviewed, "NULL", "alone"},
 			} {
 				var got string
 				conn := db.Connect()

@@ -23,6 +23,8 @@ var (
 	guard string
 	//go:embed values.sql
 	values string
+	//go:embed shortcuts.sql
+	shortcuts string
 	//go:embed intervals.sql
 	intervals string
 	//go:embed driver.sql
@@ -39,7 +41,11 @@ var (
 
 // functions is all that depends on the bucket column, and then all that does not.
 func functions(id Identity) string {
-	return keyFunctions(id.Space, id.Fit) + failover + guard + vacated + unpublish + driver
+	all := keyFunctions(id.Space, id.Fit) + failover + guard + vacated + unpublish + driver
+	if id.Space.KeyIsName() {
+		all += shortcuts
+	}
+	return all + "SELECT bucketshift.review_hindrances();"
 }
 
 // Identity is what a database records about itself.
@@ -101,6 +107,9 @@ const privileges = `
 	DO $$ BEGIN
 	  IF to_regproc('bucketshift.point_of') IS NOT NULL THEN
 	    GRANT EXECUTE ON FUNCTION bucketshift.point_of, bucketshift.span_of TO PUBLIC;
+	  ELSE
+	    GRANT SELECT ON bucketshift.guard_at_rest, bucketshift.guard_moving TO PUBLIC;
+	    GRANT EXECUTE ON FUNCTION bucketshift.note_entered, bucketshift.signed_with TO PUBLIC;
 	  END IF;
 	END $$;`
 

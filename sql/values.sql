@@ -5,6 +5,13 @@ CREATE OR REPLACE FUNCTION bucketshift.bucket_of(key text) RETURNS text
 LANGUAGE sql IMMUTABLE PARALLEL SAFE
 RETURN bucketshift.canon(key);
 
+-- Spares enforce's triggers a second look at the guard, and is always true.
+-- The setting exists once one of them has fired, so other sessions pay nothing.
+CREATE OR REPLACE FUNCTION bucketshift.note_entered(b text) RETURNS boolean
+LANGUAGE sql VOLATILE
+RETURN current_setting('bucketshift.entered', true) IS NULL
+    OR set_config('bucketshift.entered', b, true) || set_config('bucketshift.entered_at', extract(epoch FROM statement_timestamp())::text, true) IS NOT NULL;
+
 -- Every writing transaction pays for this, so it admits to an open bucket by itself, at rest or moving, and leaves the rest to admit.
 -- It runs under the CALLER'S search_path, since setting one costs the transaction two changes of path:
 -- every type, function and operator here must name its schema.
@@ -37,10 +44,8 @@ BEGIN
       END IF;
     END IF;
   END IF;
-  -- This spares enforce's triggers a second look. The setting exists once one of them has fired, so other sessions pay nothing.
-  IF pg_catalog.current_setting('bucketshift.entered', true) IS NOT NULL THEN
-    b := pg_catalog.set_config('bucketshift.entered', b, true) OPERATOR(pg_catalog.||)
-         pg_catalog.set_config('bucketshift.entered_at', pg_catalog.extract('epoch', pg_catalog.statement_timestamp())::pg_catalog.text, true);
+  IF pg_catalog.current_setting('bucketshift.entered', true) IS NOT NULL THEN -- tested here too, which spares most sessions the set-up of the call
+    seen := bucketshift.note_entered(b)::pg_catalog.text;
   END IF;
   RETURN open_at;
 END $$;

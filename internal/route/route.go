@@ -30,6 +30,8 @@ type Hint struct {
 	Shard  string `json:"shard"`
 	Epoch  int64  `json:"epoch"`  // 0 if it is not known
 	Bucket string `json:"bucket"` // the name that this shard has for the key's bucket, or "" if it is not known
+	// Shortcut is which of its statements package client expects to pass the guard.
+	Shortcut uint8 `json:"-"`
 }
 
 // Answer is what a shard has said, or that it could not be reached.

@@ -10,7 +10,7 @@ func TestEachAnswerLeadsToTheNextAttempt(t *testing.T) {
 	var (
 		source    = Hint{Shard: "s0", Epoch: 1, Bucket: "1..9"}
 		target    = Hint{Shard: "s1", Epoch: 2}
-		moved     = Answer{Reason: Moved, Hint: Hint{"s1", 2, "1..9"}, Token: "t"}
+		moved     = Answer{Reason: Moved, Hint: Hint{Shard: "s1", Epoch: 2, Bucket: "1..9"}, Token: "t"}
 		importing = Answer{Reason: Importing, Hint: source}
 		down      = Answer{Reason: Unreachable}
 		lost      = Search{AskShards: true}
@@ -20,7 +20,7 @@ func TestEachAnswerLeadsToTheNextAttempt(t *testing.T) {
 		want    Search
 		atOnce  bool
 	}{
-		"a split":                   {[]Answer{{Reason: StaleEpoch, Hint: Hint{"s0", 3, "1..5"}}}, Search{Next: Hint{"s0", 3, "1..5"}}, true},
+		"a split":                   {[]Answer{{Reason: StaleEpoch, Hint: Hint{Shard: "s0", Epoch: 3, Bucket: "1..5"}}}, Search{Next: Hint{Shard: "s0", Epoch: 3, Bucket: "1..5"}}, true},
 		"a cutover":                 {[]Answer{moved}, Search{Next: target, Token: "t"}, true},
 		"a cutover half done":       {[]Answer{moved, importing}, Search{Next: target, Token: "t", TakeOver: true}, true},
 		"a token that is refused":   {[]Answer{moved, importing, importing}, Search{Next: Hint{Shard: "s0"}}, false},
@@ -57,7 +57,7 @@ func TestGuardsThatPointAtEachOtherAreAskedEverMoreSlowly(t *testing.T) {
 
 func TestOnlyAGuardsErrorIsARefusal(t *testing.T) {
 	const detail = `{"bucket": "42", "shard": "s1", "epoch": 2, "token": "t", "in_doubt": true, "reason": "other"}`
-	if got, refused := Parse("BS002", detail); !refused || got != (Answer{Moved, Hint{"s1", 2, "42"}, "t", true}) {
+	if got, refused := Parse("BS002", detail); !refused || got != (Answer{Moved, Hint{Shard: "s1", Epoch: 2, Bucket: "42"}, "t", true}) {
 		t.Errorf("got %+v, %v", got, refused)
 	}
 	for code, detail := range map[string]string{"23505": detail, "BS100": detail, "BS002": "raised by the application"} {

@@ -74,7 +74,8 @@ CREATE TABLE bucketshift.interleaved (
 CREATE TABLE bucketshift.signing (
   only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
   secret     bytea NOT NULL,
-  after_move bigint NOT NULL          -- moves up to this one have begun unsigned, and their slots may still hold such messages
+  after_move bigint NOT NULL,         -- moves up to this one have begun unsigned, and their slots may still hold such messages
+  unhindered_since timestamptz        -- see bucketshift.review_hindrances
 );
 INSERT INTO bucketshift.signing (secret, after_move)
   SELECT uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()), coalesce(max(move_id), 0) FROM bucketshift.claim;

@@ -1,0 +1,61 @@
+package client
+
+import (
+	"context"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// shortcuts pass the guard without a call of PL/pgSQL: one that of a bucket at rest, and one that of a moving bucket.
+// Either is right for any bucket, since it calls enter if its view does not admit the writer. Only then does it return a row.
+// sql/shortcuts.sql says why they must be bound, and never sent with literals.
+var shortcuts = [...]string{shortcut("guard_at_rest"), shortcut("guard_moving")}
+
+// The first cast gives the parameter its type. The application's search_path may have other operators.
+func shortcut(view string) string {
+	return `SELECT bucketshift.enter($1::bucketshift.locked_bucket, $2::bigint) WHERE NOT EXISTS (SELECT FROM bucketshift.` + view +
+		` WHERE bucket OPERATOR(pg_catalog.=) $1 AND epoch OPERATOR(pg_catalog.=) $2 AND bucketshift.note_entered($1))`
+}
+
+// After each shortcut has missed, about this many of the bucket's transactions call enter before the first is tried again.
+const shortcutRest = 100
+
+const lacksShortcutsKey = "bucketshift.lacksShortcuts"
+
+// takesShortcut reports whether the route's shortcut is worth trying.
+func (c *call) takesShortcut(conn *pgx.Conn) bool {
+	hint, level := &c.search.Next, c.options.IsoLevel
+	if !c.writes || hint.Epoch == 0 || level != "" && level != pgx.ReadCommitted || !c.client.routes.Space().KeyIsName() ||
+		conn.PgConn().CustomData()[lacksShortcutsKey] != nil {
+		return false
+	}
+	if int(hint.Shortcut) == len(shortcuts) && rand.N(shortcutRest) == 0 {
+		hint.Shortcut = 0
+	}
+	return int(hint.Shortcut) < len(shortcuts)
+}
+
+// beginShort is beginPrepared with the route's shortcut. If that misses, the next transaction tries the next one.
+func (c *call) beginShort(ctx context.Context, conn *pgx.Conn) (pgx.Tx, error) {
+	var batch pgx.Batch
+	batch.BeginTx(c.options)
+	batch.Queue(shortcuts[c.search.Next.Shortcut], c.bucket, c.search.Next.Epoch).Exec(func(tag pgconn.CommandTag) error {
+		if tag.RowsAffected() > 0 {
+			c.search.Next.Shortcut++
+		}
+		return nil
+	})
+	results := conn.SendBatch(ctx, &batch)
+	return results.Tx(), results.Close()
+}
+
+// lacksShortcuts reports whether the shard's schema is of an earlier release, or the role may not run a function of theirs.
+// A statement that was prepared before an uninstall fails with an internal error, since its parameter's type is gone.
+func lacksShortcuts(err error) bool {
+	const undefinedTable, undefinedObject, insufficientPrivilege, internalError = "42P01", "42704", "42501", "XX000"
+	return err != nil && slices.ContainsFunc([]string{undefinedTable, undefinedObject, insufficientPrivilege, internalError},
+		func(code string) bool { return hasCode(err, code) })
+}
