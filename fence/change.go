@@ -3,6 +3,7 @@ package fence
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strconv"
 	"time"
 
@@ -28,9 +29,9 @@ func (c Claim) Release() Change {
 	return Change{c, "state = 'ACTIVE'", fmt.Sprintf("state = 'MIGRATING' AND move_id = %d", c.Move)}
 }
 
-// Idle changes the guards that nobody has locked, and returns the buckets of the others.
+// Idle changes the guards that nobody has locked, and returns the buckets of the others, and all the guards as they are then.
 // It waits for none, since writers at REPEATABLE READ would queue behind those that it has.
-func (c Change) Idle(ctx context.Context, source *pgxpool.Pool, buckets []string) (busy []string, err error) {
+func (c Change) Idle(ctx context.Context, source *pgxpool.Pool, buckets []string) (busy []string, now Guards, err error) {
 	var f pipeline.Pipeline
 	f.Add(`SELECT bucketshift.claimed($1, $2)`, c.claim.args()...)
 	f.Add(`SELECT bucketshift.beyond_doubt($1)`, pipeline.Texts(buckets))
@@ -39,8 +40,9 @@ func (c Change) Idle(ctx context.Context, source *pgxpool.Pool, buckets []string
 		 WHERE bucket = ANY (ARRAY(SELECT bucket FROM bucketshift.guard WHERE bucket = ANY ($1::text[]) AND %s FOR NO KEY UPDATE SKIP LOCKED))`, c.set, c.where), pipeline.Texts(buckets))
 	f.Once(`SELECT bucket FROM bucketshift.guard WHERE bucket = ANY ($1::text[]) AND `+c.where, pipeline.Texts(buckets)).
 		Each(func(row pipeline.Row) { busy = append(busy, string(row[0])) })
+	now = Ask(&f, buckets)
 	err = f.To(ctx, source)
-	return busy, err
+	return busy, now, err
 }
 
 // Busy changes one guard that writers at REPEATABLE READ keep locked between them. Waiting
@@ -57,6 +59,7 @@ func (c Change) Busy(ctx context.Context, source pg.Querier, bucket string, maxP
 // Import marks the target's guards after the source's, unless this move has done so before. It also withdraws
 // every earlier offer, so nothing can be taken over until a try makes its own. No try may have been committed.
 // Where guards tile a space it adds none, since one might overlap others: Cut has made them.
+// It fails with an UnimportedError if a guard is in a state from which it cannot be marked.
 func (c Claim) Import(ctx context.Context, target *pgxpool.Pool, source []Guard, tiled bool) error {
 	var f pipeline.Pipeline
 	f.Add(`SELECT bucketshift.claimed($1, $2)`, c.args()...)
@@ -74,7 +77,21 @@ func (c Claim) Import(ctx context.Context, target *pgxpool.Pool, source []Guard,
 		   OR g.state = 'IMPORTING' AND g.move_id = $1 AND g.epoch <> excluded.epoch`,
 		pipeline.Int(c.Move), columnOf(source, bucketOf), columnOf(source, func(g Guard) string { return strconv.FormatBool(g.Frozen) }),
 		columnOf(source, epochOf), columnOf(source, ownerOf))
-	return f.To(ctx, target)
+	others := Ask(&f, Buckets(source))
+	if err := f.To(ctx, target); err != nil {
+		return err
+	}
+	if maps.DeleteFunc(others, func(_ string, g Guard) bool { return g.Is(Importing, c.Move) }); len(others) > 0 {
+		return UnimportedError(others)
+	}
+	return nil
+}
+
+// UnimportedError has the guards that Import has left as they were.
+type UnimportedError Guards
+
+func (e UnimportedError) Error() string {
+	return fmt.Sprintf("%d guards could not be set to IMPORTING", len(e))
 }
 
 // Abandon leaves the target's guards MOVED without a token, so that nothing can take them over.

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
@@ -62,10 +63,7 @@ type Guards map[string]Guard
 
 // ReadMany is Read for several buckets.
 func ReadMany(ctx context.Context, q pg.Querier, buckets []string) (Guards, error) {
-	guards := make(Guards, len(buckets))
-	for _, bucket := range buckets {
-		guards[bucket] = Guard{Bucket: bucket}
-	}
+	guards := absent(buckets)
 	var g Guard
 	rows, _ := q.Query(ctx, selectGuards+" WHERE g.bucket = ANY ($1::text[])", pgx.QueryExecModeExec, buckets)
 	_, err := pgx.ForEachRow(rows, []any{&g.Bucket, &g.State, &g.Frozen, &g.Epoch, &g.Owner, &g.Move, &g.Token, &g.Peer}, func() error {
@@ -73,6 +71,26 @@ func ReadMany(ctx context.Context, q pg.Querier, buckets []string) (Guards, erro
 		return nil
 	})
 	return guards, err
+}
+
+// Ask queues a read of the buckets' guards, or with nil of all. The result is filled once the pipeline is back.
+func Ask(f *pipeline.Pipeline, buckets []string) Guards {
+	guards, where, args := absent(buckets), " WHERE g.bucket = ANY ($1::text[])", []pipeline.Arg{pipeline.Texts(buckets)}
+	if buckets == nil {
+		where, args = "", nil
+	}
+	f.Once(selectGuards+where, args...).Each(func(row pipeline.Row) {
+		guards[string(row[0])] = Guard{string(row[0]), State(row[1]), row.Bool(2), row.Int(3), string(row[4]), row.Int(5), string(row[6]), string(row[7])}
+	})
+	return guards
+}
+
+func absent(buckets []string) Guards {
+	guards := make(Guards, len(buckets))
+	for _, bucket := range buckets {
+		guards[bucket] = Guard{Bucket: bucket}
+	}
+	return guards
 }
 
 // Of lists some of them.

@@ -3,7 +3,6 @@ package fence
 import (
 	"context"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -12,10 +11,14 @@ import (
 
 // Mark records that cutovers of the buckets may commit on the source's present timeline. A standby that
 // has this and is promoted refuses their writers, since it cannot know whether it has missed a commit point.
-func (c Claim) Mark(ctx context.Context, source *pgxpool.Pool, buckets []string) error {
+// It returns a position in the WAL that lies past the marks.
+func (c Claim) Mark(ctx context.Context, source *pgxpool.Pool, buckets []string) (at pg.LSN, err error) {
 	var f pipeline.Pipeline
 	f.Add(`SELECT bucketshift.set_marks($1, $2, $3)`, append(c.args(), pipeline.Texts(buckets))...)
-	return f.To(ctx, source)
+	f.Commit()
+	f.Add(`SELECT pg_current_wal_flush_lsn()`).Scan(func(row pipeline.Row) error { return at.Scan(row[0]) })
+	err = f.To(ctx, source)
+	return at, err
 }
 
 // Unmark takes back the marks of the buckets that the source still owns beyond doubt, but for those to keep.
@@ -26,9 +29,8 @@ func (c Claim) Unmark(ctx context.Context, source *pgxpool.Pool, keep []string) 
 	return f.To(ctx, source)
 }
 
-// InDoubt reports whether any of the buckets has another timeline's mark.
-func InDoubt(ctx context.Context, source pg.Querier, buckets []string) (doubt bool, err error) {
-	err = source.QueryRow(ctx, `SELECT EXISTS (SELECT FROM bucketshift.guard g WHERE bucket = ANY ($1::text[]) AND bucketshift.in_doubt(g))`,
-		pgx.QueryExecModeExec, buckets).Scan(&doubt)
-	return doubt, err
+// AskInDoubt queues the question whether any of the buckets has another timeline's mark.
+func AskInDoubt(f *pipeline.Pipeline, buckets []string, doubt *bool) {
+	f.Once(`SELECT EXISTS (SELECT FROM bucketshift.guard g WHERE bucket = ANY ($1::text[]) AND bucketshift.in_doubt(g))`, pipeline.Texts(buckets)).
+		Each(func(row pipeline.Row) { *doubt = row.Bool(0) })
 }

@@ -87,6 +87,7 @@ func (p *Pause) Commit() error {
 	conn := p.conn.Conn().PgConn()
 	p.sent = true
 	conn.Frontend().SendQuery(&pgproto3.Query{String: "COMMIT"})
+	conn.Frontend().SendSync(&pgproto3.Sync{}) // Rollback has pgx read the answer to this
 	if err := errors.Join(conn.Conn().SetDeadline(time.Now().Add(endTimeout)), conn.Frontend().Flush()); err != nil {
 		return err
 	}
@@ -115,7 +116,7 @@ func (p *Pause) Rollback() {
 	defer cancel()
 	switch conn := p.conn.Conn().PgConn(); {
 	case p.answered:
-		_ = conn.Ping(ctx) // so pgx learns that the transaction is over, and the next wave finds the connection warm
+		_, _ = conn.ReceiveMessage(ctx) // so pgx learns that the transaction is over, and the next wave finds the connection warm
 	case p.sent:
 		if taken, err := conn.Hijack(); err == nil {
 			taken.Conn.Close()

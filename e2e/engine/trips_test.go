@@ -24,8 +24,8 @@ func TestSmallMoveTakesFewRoundTrips(t *testing.T) {
 	move := func(bucket string, most int) {
 		result, trips, chain := relay.Of(c.StartMove(bucket, "s1"), polls...)
 		result.Expect(refusal.Done)
-		if t.Logf("bucket %s: %d round trips", bucket, trips); trips > most {
-			t.Errorf("want at most %d:\n%s", most, chain)
+		if t.Logf("bucket %s: %d round trips:\n%s", bucket, trips, chain); trips > most {
+			t.Errorf("bucket %s: want at most %d", bucket, most)
 		}
 	}
 	move("42", 150)

@@ -6,11 +6,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/jackc/pgx/v5"
-
 	"github.com/bucketshift/bucketshift/decoder"
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
+	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -103,27 +102,20 @@ type oldCopy struct{ move, rows int64 }
 func (s *Shard) facts(ctx context.Context, bucket *string, counted bool) (f facts, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	if bucket == nil {
-		f.guards, err = fence.ReadAll(ctx, s.DB)
-	} else {
-		f.guards = make([]fence.Guard, 1)
-		f.guards[0], err = fence.Read(ctx, s.DB, *bucket)
+	var buckets []string
+	if bucket != nil {
+		buckets = []string{*bucket}
 	}
-	if err != nil {
-		return f, err
-	}
+	var p pipeline.Pipeline
+	guards := fence.Ask(&p, buckets)
 	f.kept = map[string]oldCopy{}
-	var name string
-	var old oldCopy
-	var batch pgx.Batch
-	batch.Queue(`
-		SELECT bucket, move_id, coalesce(CASE WHEN $2 THEN (SELECT sum((value ->> 'rows')::bigint) FROM jsonb_each(digests)) END, 0)::bigint
-		  FROM bucketshift.old_copy WHERE $1::text IS NULL OR bucket = $1`, bucket, counted).Query(func(rows pgx.Rows) error {
-		_, err := pgx.ForEachRow(rows, []any{&name, &old.move, &old.rows}, func() error { f.kept[name] = old; return nil })
-		return err
-	})
-	batch.Queue(`SELECT ARRAY(SELECT slot_name::text FROM pg_replication_slots WHERE database = current_database())`).
-		QueryRow(func(row pgx.Row) error { return row.Scan(&f.slots) })
-	err = s.DB.SendBatch(ctx, &batch).Close()
+	p.Once(`
+		SELECT bucket, move_id, CASE WHEN $2 THEN (SELECT sum((value ->> 'rows')::bigint) FROM jsonb_each(digests)) END::bigint
+		  FROM bucketshift.old_copy WHERE $1::text[] = '{}' OR bucket = ANY ($1)`, pipeline.Texts(buckets), pipeline.Bool(counted)).
+		Each(func(row pipeline.Row) { f.kept[string(row[0])] = oldCopy{row.Int(1), row.Int(2)} })
+	p.Once(`SELECT slot_name FROM pg_replication_slots WHERE database = current_database()`).
+		Each(func(row pipeline.Row) { f.slots = append(f.slots, decoder.Slot(row[0])) })
+	err = p.To(ctx, s.DB)
+	f.guards = guards.Of(slices.Sorted(maps.Keys(guards)))
 	return f, err
 }

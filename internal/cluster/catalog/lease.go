@@ -204,14 +204,21 @@ func (l *Lease) Finish(moves []Move, rows map[string]int64, keepSource time.Dura
 			own[m.Bucket] = counts{n, n, n}
 		}
 	}
-	return l.do(func(ctx context.Context, tx pgx.Tx) error {
+	return l.use(func(ctx context.Context) error {
 		var batch, next pgx.Batch
 		var back []Move
+		batch.BeginTx(pgx.TxOptions{})
 		each(moves, edit{event: "finished; the old copy is kept", set: "live = false, failure = NULL, goal = 'cutover', " + ownProgress, args: []any{own}}).queue(&batch)
 		queueDone(&batch, moves, moves[0].Target, "the bucket has moved back onto the old copy")
 		queueMoves(&batch, &back, `WHERE m.id = ANY ($1) AND m.options @> '{"reversible": true}' ORDER BY m.id`, IDs(moves))
-		if err := tx.SendBatch(ctx, &batch).Close(); err != nil || len(back) == 0 {
+		results := l.conn.SendBatch(ctx, &batch)
+		tx := results.Tx()
+		defer func() { _ = tx.Rollback(ctx) }() // if that fails, pgx closes the connection
+		if err := results.Close(); err != nil {
 			return err
+		}
+		if len(back) == 0 {
+			return tx.Commit(ctx)
 		}
 		for i, m := range back {
 			m.Options.Reversible, m.Options.Force, m.Options.Deadline = false, false, nil
@@ -221,7 +228,10 @@ func (l *Lease) Finish(moves []Move, rows map[string]int64, keepSource time.Dura
 			}
 		}
 		queueInsert(&next, back, l.group, false)
-		return tx.SendBatch(ctx, &next).Close()
+		if err := tx.SendBatch(ctx, &next).Close(); err != nil {
+			return err
+		}
+		return tx.Commit(ctx)
 	})
 }
 

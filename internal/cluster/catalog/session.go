@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 )
@@ -37,19 +38,41 @@ type session struct {
 
 // open connects, and has take queue what gets the lock and signs in under this process's name.
 func (s *session) open(ctx context.Context, c *Catalog, name string, take func(batch *pgx.Batch, process string)) (err error) {
+	host, _ := os.Hostname() // only a label
+	signIn := func() error {
+		err := s.send(func(batch *pgx.Batch) {
+			batch.Queue(`SELECT set_config('idle_session_timeout', $1, false), set_config('idle_in_transaction_session_timeout', $1, false),
+			                    set_config('application_name', $2, false)`, leaseIdle, name)
+			batch.Queue(waitForNoDisk)
+			take(batch, fmt.Sprintf("%s:%d", host, os.Getpid()))
+		})
+		if err != nil {
+			pg.Close(s.conn)
+		}
+		return err
+	}
+	// A connection that the pool can spare saves a login. It may have been cut since its last use.
+	if s.conn = spare(ctx, c.DB); s.conn != nil {
+		if err := signIn(); !errors.Is(err, ErrLeaseLost) {
+			return err
+		}
+	}
 	if s.conn, err = pg.Connect(ctx, c.Server, pg.Use{Name: name}); err != nil {
 		return err
 	}
-	host, _ := os.Hostname() // only a label
-	err = s.send(func(batch *pgx.Batch) {
-		batch.Queue(`SELECT set_config('idle_session_timeout', $1, false), set_config('idle_in_transaction_session_timeout', $1, false)`, leaseIdle)
-		batch.Queue(waitForNoDisk)
-		take(batch, fmt.Sprintf("%s:%d", host, os.Getpid()))
-	})
-	if err != nil {
-		pg.Close(s.conn)
+	return signIn()
+}
+
+// spare takes an idle connection out of a pool for good, or returns nil.
+func spare(ctx context.Context, db *pgxpool.Pool) (taken *pgx.Conn) {
+	for _, conn := range db.AcquireAllIdle(ctx) {
+		if taken == nil {
+			taken = conn.Hijack()
+		} else {
+			conn.Release()
+		}
 	}
-	return err
+	return taken
 }
 
 // Close gives the lock up. It is released first, so that whoever is told next can take it at once.
@@ -75,12 +98,6 @@ func (s *session) use(work func(ctx context.Context) error) error {
 	default:
 		return fmt.Errorf("%w: %w", ErrRejected, err)
 	}
-}
-
-func (s *session) do(work func(ctx context.Context, tx pgx.Tx) error) error {
-	return s.use(func(ctx context.Context) error {
-		return pgx.BeginFunc(ctx, s.conn, func(tx pgx.Tx) error { return work(ctx, tx) })
-	})
 }
 
 // send makes what fill queues one transaction.

@@ -60,21 +60,25 @@ func (s snapshot) on(shard string) fact {
 func History(ctx context.Context, q pg.Querier, server string) (history string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	err = q.QueryRow(ctx, `SELECT coalesce(`+home.HistorySQL+`, '')`).Scan(&history)
-	if err == nil && history == "" { // its guards are behind, and would look like lost commits
+	return scanHistory(q.QueryRow(ctx, selectHistory), server)
+}
+
+const selectHistory = `SELECT coalesce(` + home.HistorySQL + `, '')`
+
+func scanHistory(row pgx.Row, server string) (history string, err error) {
+	if err = row.Scan(&history); err == nil && history == "" { // its guards are behind, and would look like lost commits
 		return "", refusal.New(refusal.Failed, "%s is a standby", server).Then("list all its hosts in its URL, with target_session_attrs=read-write")
 	}
 	return history, pg.Unreachable(server, err)
 }
 
 // readFacts takes one connection, and nil for all buckets.
-func readFacts(ctx context.Context, conn pg.Querier, shard string, buckets []string) (facts []fact, err error) {
-	if _, err := History(ctx, conn, shard); err != nil {
-		return nil, err
-	}
+func readFacts(ctx context.Context, conn *pgx.Conn, shard string, buckets []string) (facts []fact, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	rows, _ := conn.Query(ctx, `
+	var batch pgx.Batch
+	batch.Queue(selectHistory)
+	batch.Queue(`
 		SELECT g.bucket, g.state, g.frozen, g.epoch, g.owner, g.move_id, coalesce(g.token, ''), coalesce(c.peer, ''),
 		       CASE g.state WHEN 'MIGRATING' THEN bucketshift.in_doubt(g) ELSE false END, m.bucket IS NOT NULL,
 		       c.started IS DISTINCT FROM pg_postmaster_start_time(),
@@ -86,7 +90,13 @@ func readFacts(ctx context.Context, conn pg.Querier, shard string, buckets []str
 		  LEFT JOIN bucketshift.mark m ON m.bucket = g.bucket AND m.move_id = g.move_id
 		  LEFT JOIN bucketshift.offer o ON o.bucket = g.bucket AND o.move_id = g.move_id
 		  LEFT JOIN bucketshift.old_copy k ON k.bucket = g.bucket
-		 WHERE $1::text[] IS NULL OR g.bucket = ANY ($1)`, pgx.QueryExecModeExec, buckets)
+		 WHERE $1::text[] IS NULL OR g.bucket = ANY ($1)`, buckets)
+	results := conn.SendBatch(ctx, &batch)
+	defer results.Close()
+	if _, err := scanHistory(results.QueryRow(), shard); err != nil {
+		return nil, err
+	}
+	rows, _ := results.Query()
 	f := fact{shard: shard}
 	_, err = pgx.ForEachRow(rows, []any{
 		&f.Bucket, &f.State, &f.Frozen, &f.Epoch, &f.Owner, &f.Move, &f.Token, &f.Peer, &f.doubt, &f.marked, &f.restarted, &f.offer, &f.kept, &f.importing,

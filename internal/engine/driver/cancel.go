@@ -81,7 +81,7 @@ func keptCopy(m catalog.Move, obstacle error) string {
 
 // release returns the source's guards to ACTIVE.
 func (r *run) release(ctx context.Context, buckets []string) error {
-	busy, err := r.Claim.Release().Idle(ctx, r.Source.Bulk, buckets)
+	busy, _, err := r.Claim.Release().Idle(ctx, r.Source.Bulk, buckets)
 	for _, bucket := range busy {
 		if err == nil {
 			_, err = r.changeBusyGuard(ctx, r.Claim.Release(), bucket)

@@ -85,14 +85,14 @@ func nextWhenReady(f readyFacts) readyAction {
 	return stayInSync
 }
 
-// sequel is what a driver does after an attempt.
-type sequel int
+// nextStep is what a driver does after an attempt.
+type nextStep int
 
 const (
-	leave    sequel = iota // the moves have ended, or this process has done what it was asked to
-	restart                // a new attempt, at once
-	tryLater               // a new attempt, after a pause
-	stop                   // it needs a person
+	leave    nextStep = iota // the moves have ended, or this process has done what it was asked to
+	restart                  // a new attempt, at once
+	tryLater                 // a new attempt, after a pause
+	stop                     // it needs a person
 )
 
 // An unexpected error may be the first sign of DDL or a lost slot, which the next attempt recognises.
@@ -105,8 +105,8 @@ type memory struct {
 	failures   int   // unexpected errors since the move last advanced
 }
 
-// sequelOf says what follows a failure, and remembers what the next attempt must know of it.
-func (m *memory) sequelOf(err error) sequel {
+// nextStepOf says what follows a failure, and remembers what the next attempt must know of it.
+func (m *memory) nextStepOf(err error) nextStep {
 	outranked, isOutranked := errors.AsType[fence.OutrankedError](err)
 	switch {
 	case errors.Is(err, catalog.ErrLeaseLost), errors.Is(err, catalog.ErrRejected): // a stop could not be recorded

@@ -79,27 +79,27 @@ func TestWhatFollowsAFailure(t *testing.T) {
 	redefined := decoder.RedefinedError{Table: &schema.Table{}}
 	for name, c := range map[string]struct {
 		err  error
-		want []sequel // as it comes again and again
+		want []nextStep // as it comes again and again
 	}{
-		"a lost lease":        {catalog.ErrLeaseLost, []sequel{leave}},
-		"new goals":           {attempt.ErrRestart, []sequel{restart, restart, restart, restart}},
-		"a lost connection":   {sqlstate("08006"), []sequel{tryLater, tryLater, tryLater, tryLater}},
-		"a lost slot":         {decoder.ErrGap, []sequel{tryLater, tryLater, tryLater, tryLater}},
-		"a refusal":           {refusal.New(refusal.Refused, "no"), []sequel{stop}},
-		"a full disk":         {sqlstate(pg.DiskFull), []sequel{stop}},
-		"an unexpected error": {sqlstate("42703"), []sequel{tryLater, tryLater, stop}},
-		"DDL in the stream":   {redefined, []sequel{restart, tryLater, tryLater, stop}},
+		"a lost lease":        {catalog.ErrLeaseLost, []nextStep{leave}},
+		"new goals":           {attempt.ErrRestart, []nextStep{restart, restart, restart, restart}},
+		"a lost connection":   {sqlstate("08006"), []nextStep{tryLater, tryLater, tryLater, tryLater}},
+		"a lost slot":         {decoder.ErrGap, []nextStep{tryLater, tryLater, tryLater, tryLater}},
+		"a refusal":           {refusal.New(refusal.Refused, "no"), []nextStep{stop}},
+		"a full disk":         {sqlstate(pg.DiskFull), []nextStep{stop}},
+		"an unexpected error": {sqlstate("42703"), []nextStep{tryLater, tryLater, stop}},
+		"DDL in the stream":   {redefined, []nextStep{restart, tryLater, tryLater, stop}},
 	} {
 		var m memory
 		for i, want := range c.want {
-			if got := m.sequelOf(c.err); got != want {
+			if got := m.nextStepOf(c.err); got != want {
 				t.Errorf("%s, time %d: got %d, want %d", name, i+1, got, want)
 			}
 		}
 	}
 	var m memory
-	m.sequelOf(fence.OutrankedError{Generation: 9})
-	m.sequelOf(attempt.ErrRewound)
+	m.nextStepOf(fence.OutrankedError{Generation: 9})
+	m.nextStepOf(attempt.ErrRewound)
 	if m.generation != 9 || m.replica.Distrust == nil {
 		t.Errorf("the next attempt would start from generation %d, and distrust its streams for %v", m.generation, m.replica.Distrust)
 	}

@@ -134,12 +134,12 @@ func (d *driver) satisfied(all members) bool {
 
 // ending is how an attempt has ended.
 type ending struct {
-	next  sequel
+	next  nextStep
 	cause error // nil if all went well
 }
 
 // endAfter is the ending of an attempt whose last act was to write to the catalog.
-func endAfter(next sequel, err error) ending {
+func endAfter(next nextStep, err error) ending {
 	if err != nil {
 		return ending{leave, err}
 	}
@@ -191,7 +191,7 @@ func (d *driver) attempt(ctx context.Context, moves members) (end ending, stream
 		unmarkAll(ctx, r.Pair)
 	}
 	if err != nil {
-		if end = (ending{d.sequelOf(cause), cause}); errors.Is(cause, attempt.ErrRestart) {
+		if end = (ending{d.nextStepOf(cause), cause}); errors.Is(cause, attempt.ErrRestart) {
 			end.cause = nil
 		}
 	}

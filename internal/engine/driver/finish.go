@@ -1,12 +1,14 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster/failover"
@@ -93,10 +95,15 @@ func (r *run) finish(ctx context.Context, handover *copies.Handover) error {
 
 // dropSlots drops the source's slot last, since it is what shows a restored catalog that work is left.
 func (r *run) dropSlots(ctx context.Context) error {
-	err := attempt.Together(ctx, r.Target.DropSlot, func(ctx context.Context) error { return r.Source.Drop(ctx, r.Source.Slot.DropPublication) })
-	if err == nil {
-		err = r.Source.Drop(ctx, r.Source.Slot.Release)
-	}
+	var target errgroup.Group
+	target.Go(func() error { return r.Target.DropSlot(ctx) })
+	err := r.Source.Drop(ctx, func(ctx context.Context, q pg.Querier) error {
+		if err := cmp.Or(r.Source.Slot.DropPublication(ctx, q), target.Wait()); err != nil {
+			return err
+		}
+		return r.Source.Slot.Release(ctx, q)
+	})
+	err = cmp.Or(target.Wait(), err)
 	if err == nil {
 		hook.At(hook.SlotDropped)
 	}

@@ -3,6 +3,7 @@ package driver
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -47,14 +48,10 @@ func (r *run) setGuards(ctx context.Context, theirTables *schema.Layout) error {
 			return err
 		}
 	}
-	if err := r.Claim.Import(ctx, r.Target.Bulk, r.guards.Of(buckets), tiled); err != nil {
-		return err
-	}
-	theirs, err := fence.ReadMany(ctx, r.Target.Bulk, buckets)
-	if err != nil {
-		return err
-	}
-	if err := r.expect(r.Target, theirs, fence.Importing); err != nil {
+	err := r.Claim.Import(ctx, r.Target.Bulk, r.guards.Of(buckets), tiled)
+	if others, is := errors.AsType[fence.UnimportedError](err); is {
+		return r.expect(r.Target, fence.Guards(others), fence.Importing)
+	} else if err != nil {
 		return err
 	}
 	hook.At(hook.Importing)
@@ -73,7 +70,7 @@ func (r *run) migrate(ctx context.Context) error {
 		return nil
 	}
 	change, causes := r.Claim.Migrate(), refusal.ByBucket{}
-	busy, err := change.Idle(ctx, r.Source.Bulk, r.Scope.Buckets())
+	busy, now, err := change.Idle(ctx, r.Source.Bulk, r.Scope.Buckets())
 	if err != nil {
 		return err
 	}
@@ -88,9 +85,10 @@ func (r *run) migrate(ctx context.Context) error {
 			causes[bucket] = tooBusy(obstacle)
 		}
 	}
-	now, err := fence.ReadMany(ctx, r.Source.Bulk, r.Scope.Buckets())
-	if err != nil {
-		return err
+	if len(busy) > 0 {
+		if now, err = fence.ReadMany(ctx, r.Source.Bulk, r.Scope.Buckets()); err != nil {
+			return err
+		}
 	}
 	maps.Copy(r.guards, now)
 	return cmp.Or(causes.OrNil(), r.expect(r.Source, r.guards, fence.Migrating))

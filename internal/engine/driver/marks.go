@@ -38,13 +38,11 @@ func (m *marks) forget(buckets []string) {
 func (m *marks) set(ctx context.Context, p attempt.Pair, wanted members) (safe bool, err error) {
 	standbys := p.Source.Standbys(p.Claim.Move)
 	if fresh := wanted.where(func(move catalog.Move) bool { return !m.buckets[move.Bucket] }); fresh != nil {
-		if err := p.Claim.Mark(ctx, p.Source.Bulk, fresh.buckets()); err != nil {
+		at, err := p.Claim.Mark(ctx, p.Source.Bulk, fresh.buckets())
+		if err != nil {
 			return false, err
 		}
-		*m = marks{buckets: setOf(wanted.buckets())}
-		if m.at, err = standbys.Position(ctx); err != nil {
-			return false, err
-		}
+		*m = marks{buckets: setOf(wanted.buckets()), at: at}
 		hook.At(hook.Marked)
 	}
 	if m.reached {

@@ -30,7 +30,7 @@ type syncer struct {
 }
 
 // replicate is an attempt's work for moves that are neither cut over nor cancelled.
-func (r *run) replicate(ctx context.Context) (sequel, error) {
+func (r *run) replicate(ctx context.Context) (nextStep, error) {
 	started, err := r.startReplica(ctx)
 	if err != nil {
 		return stop, err
@@ -51,7 +51,7 @@ func (r *run) replicate(ctx context.Context) (sequel, error) {
 	gone := r.only(r.moves.among(r.departed))
 	r.replicating, r.departed = false, nil
 	time.Sleep(min(s.lastPause, maxYield))
-	return gone.sequelFor(gone.finish(ctx, handover))
+	return gone.nextStepFor(gone.finish(ctx, handover))
 }
 
 // After a pause, the writers that waited arrive all at once. They go first: what is left to do may include reading the old copy.

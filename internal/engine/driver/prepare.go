@@ -24,9 +24,6 @@ import (
 
 // startReplica does what is still undone of the moves' set-up.
 func (r *run) startReplica(ctx context.Context) (*replica.Replica, error) {
-	if err := r.open(ctx, r.Target); err != nil {
-		return nil, err
-	}
 	setup, tables, err := r.publish(ctx)
 	if err != nil {
 		return nil, err
@@ -68,13 +65,17 @@ func (r *run) replicaConfig() replica.Config {
 // publish goes as far as the publications. If those outdate a slot, it starts over; the second time there is none left to outdate.
 func (r *run) publish(ctx context.Context) (*replica.Setup, *survey.Survey, error) {
 	var setup *replica.Setup
+	var maintained string
 	err := attempt.Together(ctx, r.checkDownstream, func(ctx context.Context) (err error) {
 		setup, err = replica.ReadPast(ctx, r.replicaConfig())
+		return err
+	}, func(ctx context.Context) (err error) {
+		maintained, err = maintenance.Running(ctx, r.Source.Serial)
 		return err
 	})
 	switch {
 	case err != nil:
-	case !setup.Begun:
+	case !setup.Begun && (maintained != "" || !r.checked):
 		err = r.check(ctx)
 	case setup.Afresh != nil:
 		err = errors.Join(r.Note("starting afresh: "+setup.Afresh.Error()), r.goals.setPhase(catalog.Queued))

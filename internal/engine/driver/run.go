@@ -1,10 +1,13 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
@@ -12,6 +15,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/engine/attempt"
 	"github.com/bucketshift/bucketshift/internal/engine/monitor"
 	"github.com/bucketshift/bucketshift/internal/engine/replica"
+	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/retry"
 )
 
@@ -52,8 +56,8 @@ func (r *run) only(some members) *run {
 	return &part
 }
 
-// sequelFor follows the work on some of the moves. It restarts the driver if the group has other live moves, and otherwise ends it.
-func (r *run) sequelFor(err error) (sequel, error) {
+// nextStepFor follows the work on some of the moves. It restarts the driver if the group has other live moves, and otherwise ends it.
+func (r *run) nextStepFor(err error) (nextStep, error) {
 	if r.others {
 		return restart, err
 	}
@@ -77,8 +81,8 @@ func (r *run) open(ctx context.Context, s *attempt.Shard) error {
 	return s.Open(ctx)
 }
 
-// act finds out what there is to do, and does it. With an error, the sequel is for the caller to decide.
-func (r *run) act(ctx context.Context) (sequel, error) {
+// act finds out what there is to do, and does it. With an error, the next step is for the caller to decide.
+func (r *run) act(ctx context.Context) (nextStep, error) {
 	// Before either shard is needed: the absence of one is the likeliest reason for WAL to pile up on the other.
 	r.Tasks.Every(ctx, retentionInterval, func(ctx context.Context) error {
 		return errors.Join(r.checkRetention(ctx, r.Source), r.checkRetention(ctx, r.Target))
@@ -108,46 +112,45 @@ func (r *run) act(ctx context.Context) (sequel, error) {
 	part := r.only(some)
 	switch action {
 	case EndOvertaken:
-		return part.sequelFor(part.endOvertaken(ctx))
+		return part.nextStepFor(part.endOvertaken(ctx))
 	case RollForward:
 		r.goals.know(possible)
-		return part.sequelFor(part.rollForward(ctx))
+		return part.nextStepFor(part.rollForward(ctx))
 	}
 	r.goals.know(ahead)
-	err = attempt.Together(ctx,
-		func(ctx context.Context) error { return r.Claim.Unmark(ctx, r.Source.Bulk, nil) }, // an earlier driver may have died with marks set
-		func(ctx context.Context) error { r.hooks().resume(ctx); return nil },
-		func(ctx context.Context) error {
-			if action != Replicate {
-				return nil
-			}
-			return r.checkRetention(ctx, r.Source)
-		})
-	if err != nil {
+	if action == Replicate {
+		r.Tasks.Every(ctx, pollInterval/4, r.checkGoals)
+	}
+	// Each step ends even if another fails, so that no mark stays because the target is down.
+	var steps errgroup.Group
+	steps.Go(func() error { return r.Claim.Unmark(ctx, r.Source.Bulk, nil) }) // an earlier driver may have died with marks set
+	steps.Go(func() error { r.hooks().resume(ctx); return nil })
+	var opening error
+	if action == Replicate {
+		steps.Go(func() error { return r.checkRetention(ctx, r.Source) })
+		steps.Go(func() error { opening = r.open(ctx, r.Target); return nil })
+	}
+	if err := cmp.Or(steps.Wait(), opening); err != nil {
 		return stop, err
 	}
 	switch action {
 	case Cancel:
-		return part.sequelFor(part.cancel(ctx))
+		return part.nextStepFor(part.cancel(ctx))
 	case Leave:
 		return leave, nil
 	}
-	r.Tasks.Every(ctx, pollInterval/4, r.checkGoals)
 	return r.replicate(ctx)
 }
 
 // readFacts sets r.guards, once the group is known to be whole.
 func (r *run) readFacts(ctx context.Context) (Facts, error) {
 	f := Facts{Group: r.Claim.Move, Satisfied: r.satisfied(r.moves)}
-	err := attempt.Together(ctx, r.restoreMembers, func(ctx context.Context) (err error) {
-		f.Guards, err = fence.ReadMany(ctx, r.Source.Serial, r.Scope.Buckets())
-		return err
-	})
-	if err != nil {
-		return f, err
-	}
-	if r.guards = f.Guards; r.moves.any(func(m catalog.Move) bool { return r.guards[m.Bucket].State == fence.Migrating }) {
-		f.InDoubt, err = fence.InDoubt(ctx, r.Source.Serial, r.Scope.Buckets())
+	var reads pipeline.Pipeline
+	f.Guards = fence.Ask(&reads, r.Scope.Buckets())
+	fence.AskInDoubt(&reads, r.Scope.Buckets(), &f.InDoubt)
+	err := attempt.Together(ctx, r.restoreMembers, func(ctx context.Context) error { return reads.To(ctx, r.Source.Serial) })
+	if err == nil {
+		r.guards = f.Guards
 	}
 	return f, err
 }

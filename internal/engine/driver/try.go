@@ -35,7 +35,11 @@ func (s *syncer) tryCutover(ctx context.Context, wanted members, proof replica.P
 		sleep(pollInterval)
 		return err
 	}
-	if safe, err := s.marks.set(ctx, s.Pair, wanted); err != nil || !safe {
+	var safe, cleared bool
+	err := attempt.Together(ctx,
+		func(ctx context.Context) (err error) { safe, err = s.marks.set(ctx, s.Pair, wanted); return err },
+		func(ctx context.Context) (err error) { cleared, err = s.clearToCutOver(ctx, wanted); return err })
+	if err != nil || !safe || !cleared || time.Since(s.rechecked) > 2*recheckInterval { // the marks may have waited long for a standby
 		s.rehearsed = false
 		s.Hurry(false)
 		return err
@@ -115,11 +119,8 @@ func (s *syncer) showTooShort(tried members, why string, took time.Duration) {
 		"wait until the bucket is written less, or raise max_pause: bucketshift tune %s --max-pause %s", refusal.Arg(tried[0].Bucket), pause)))
 }
 
-// rehearseAndPause stops the writers of the tried buckets, unless a check or the rehearsal shows that to be of no use. It then returns nil.
+// rehearseAndPause stops the writers of the tried buckets, unless the rehearsal shows that to be of no use. It then returns nil.
 func (s *syncer) rehearseAndPause(ctx context.Context, wanted, tried members, proof replica.Proof) (*cutover.Outcome, error) {
-	if cleared, err := s.clearToCutOver(ctx, wanted); err != nil || !cleared {
-		return nil, err
-	}
 	if !s.rehearsed {
 		if err := s.copy.CheckHomeParents(ctx); err != nil {
 			return nil, err
@@ -135,14 +136,17 @@ func (s *syncer) rehearseAndPause(ctx context.Context, wanted, tried members, pr
 	defer conn.Release()
 	s.Hurry(true)
 	limit, quick := s.goals.maxPause(tried), true
-	if err := s.Claim.Rehearse(ctx, conn, limit); err != nil {
+	var done replica.Rehearsal
+	err = pipeline.Both(func() error { return s.Claim.Rehearse(ctx, conn, limit) }, func() (err error) {
+		if !s.rehearsed {
+			done, err = s.copy.Rehearse(ctx, func(tx *pipeline.Tx) { s.Claim.Offer(tx, s.newTry(nil), fence.Wave{}) })
+		}
+		return err
+	})
+	if err != nil || done.Redefined {
 		return nil, err
 	}
 	if !s.rehearsed {
-		done, err := s.copy.Rehearse(ctx, func(tx *pipeline.Tx) { s.Claim.Offer(tx, s.newTry(nil), fence.Wave{}) })
-		if err != nil || done.Redefined {
-			return nil, err
-		}
 		if proof, quick = done.Proof, done.Took <= limit; !quick {
 			s.showTooShort(tried, fmt.Sprintf("catching up takes %s, and max_pause is %s", done.Took.Round(time.Millisecond), limit), done.Took)
 			_ = retry.Sleep(ctx, pollInterval) // an ended context shows at its next use
