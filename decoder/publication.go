@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -149,6 +150,32 @@ func (p Publication) Fingerprint() string {
 // Publish makes the publication hold just these leaves. It must come before the slot, which reads the catalog as it was at each change.
 // Each transaction begins with the statement opening. waiting learns of a table that is locked, and then with "" that it no longer is.
 func (s Slot) Publish(ctx context.Context, db *pgxpool.Pool, opening string, leaves []Leaf, waiting func(reason string)) (Publication, error) {
+	// Few tables are ever locked, so all the transactions first go in one message.
+	var all []string
+	now, err := s.publish(ctx, db, leaves, func(statement string, _ []Leaf) error {
+		all = append(all, opening+statement)
+		return nil
+	})
+	if err != nil || all == nil {
+		return now, err
+	}
+	if _, err = db.Exec(ctx, strings.Join(all, nextTransaction)); pg.Code(err) == pg.LockNotAvailable {
+		defer waiting("")
+		_, err = s.publish(ctx, db, leaves, func(statement string, locked []Leaf) error {
+			return runPatiently(ctx, db, opening+statement, locked, waiting)
+		})
+	}
+	if err != nil {
+		return now, err
+	}
+	return s.Publication(ctx, db)
+}
+
+// Statements that are sent as one text are one transaction, but for this between them. A lone COMMIT would put a warning into the server's log.
+const nextTransaction = "; BEGIN; COMMIT; "
+
+// publish reads the publication, and passes on each transaction that it needs, with the leaves that this locks.
+func (s Slot) publish(ctx context.Context, db *pgxpool.Pool, leaves []Leaf, run func(statement string, locked []Leaf) error) (Publication, error) {
 	now, err := s.Publication(ctx, db)
 	if err != nil {
 		return now, err
@@ -165,31 +192,31 @@ func (s Slot) Publish(ctx context.Context, db *pgxpool.Pool, opening string, lea
 			missing = append(missing, leaf)
 		}
 	}
-	if now.Identity != "" && len(stale)+len(missing) == 0 {
-		return now, nil
-	}
 	if now.Identity == "" {
 		statement := "CREATE PUBLICATION " + string(s)
 		if now.version >= 180000 {
 			// Otherwise every UPDATE fails on a table with FULL identity and a generated column.
 			statement += " WITH (publish_generated_columns = stored)"
 		}
-		if _, err := db.Exec(ctx, opening+statement); err != nil {
+		if err := run(statement, nil); err != nil {
 			return now, err
 		}
 	}
-	defer waiting("")
 	for _, change := range []struct {
 		verb   string
 		leaves []Leaf
 	}{{"DROP", stale}, {"ADD", missing}} {
 		for some := range slices.Chunk(change.leaves, leavesAtOnce) {
-			if err := s.alter(ctx, db, opening, change.verb, some, waiting); err != nil {
+			statement := s.alterSQL(change.verb, some)
+			if slices.ContainsFunc(some, func(l Leaf) bool { return l.Full }) { // see sql/unpublish.sql
+				statement += "; SELECT bucketshift.watch_ddl(" + pg.Literal(string(s)) + ")"
+			}
+			if err := run(statement, some); err != nil {
 				return now, err
 			}
 		}
 	}
-	return s.Publication(ctx, db)
+	return now, nil
 }
 
 // alterSQL adds leaves to the publication, or drops them from it.
@@ -202,15 +229,11 @@ func (s Slot) alterSQL(verb string, leaves []Leaf) string {
 	}))
 }
 
-func (s Slot) alter(ctx context.Context, db *pgxpool.Pool, opening string, verb string, leaves []Leaf, waiting func(string)) error {
-	statement := s.alterSQL(verb, leaves)
-	if slices.ContainsFunc(leaves, func(l Leaf) bool { return l.Full }) { // see sql/unpublish.sql
-		statement += "; SELECT bucketshift.watch_ddl(" + pg.Literal(string(s)) + ")"
-	}
+func runPatiently(ctx context.Context, db *pgxpool.Pool, statement string, leaves []Leaf, waiting func(string)) error {
 	obstacle := "a lock on a table"
 	locked := func(err error) bool { return pg.Code(err) == pg.LockNotAvailable }
 	err := retry.While(ctx, PublishPatience, locked, func() error {
-		_, err := db.Exec(ctx, opening+statement) // statements that are sent as one text are one transaction
+		_, err := db.Exec(ctx, statement)
 		if !locked(err) {
 			return err
 		}
@@ -245,6 +268,9 @@ func lockedLeaf(ctx context.Context, db *pgxpool.Pool, leaves []Leaf) (string, e
 // emptyingPatience bounds all that DropPublication does for the writers' sake.
 const emptyingPatience = time.Second
 
+// So many transactions, each of which may wait 100 ms, fit into that.
+const maxInOneMessage = 8
+
 // DropPublication first takes the tables out, and lets the writers that are inside end. A session's first UPDATE of a table lists
 // its publications and then reads each, and fails if one has gone in between. A locked table or a long transaction is not waited for.
 func (s Slot) DropPublication(ctx context.Context, q pg.Querier) error {
@@ -259,9 +285,15 @@ func (s Slot) DropPublication(ctx context.Context, q pg.Querier) error {
 		return err
 	}
 	deadline := time.Now().Add(emptyingPatience)
-	for some := range slices.Chunk(leaves, leavesAtOnce) {
+	emptying := seq.Map(slices.Collect(slices.Chunk(leaves, leavesAtOnce)), func(some []Leaf) string { return s.alterSQL("DROP", some) })
+	if len(emptying) > 1 && len(emptying) <= maxInOneMessage {
+		if _, err := q.Exec(ctx, strings.Join(emptying, nextTransaction)); err == nil {
+			emptying = nil
+		}
+	}
+	for _, statement := range emptying {
 		if time.Now().Before(deadline) { // after any failure, the drop takes the tables out
-			_, _ = q.Exec(ctx, s.alterSQL("DROP", some))
+			_, _ = q.Exec(ctx, statement)
 		}
 	}
 	if len(leaves) > 0 {

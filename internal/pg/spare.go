@@ -16,6 +16,9 @@ import (
 // A spare pool is closed unless it is taken within this time.
 const spareTime = 2 * time.Second
 
+// A lent connection is pinged before its use if it has been idle for this long.
+const pingAfter = 5 * time.Second
+
 // Spares passes pools on from one move to the next. Starting backends, filling their
 // caches and planning their statements is most of what a small move costs the servers.
 type Spares struct {
@@ -55,6 +58,8 @@ func (s *Spares) Take(server config.Server, use Use, size int32) (*Lent, error) 
 		return nil
 	}
 	cfg.PrepareConn = l.rename
+	// A ping costs a round trip, and a driver's probe notices a lost server anyway.
+	cfg.ShouldPing = func(_ context.Context, conn pgxpool.ShouldPingParams) bool { return conn.IdleDuration > pingAfter }
 	if use.Origin {
 		cfg.AfterConnect, cfg.BeforeClose = setUpOrigin, giveUpOrigin
 	}

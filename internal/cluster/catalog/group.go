@@ -94,11 +94,13 @@ const selectGroups = withHolders + `
 
 func readGroups(ctx context.Context, q pg.Querier, where string, args ...any) ([]Group, error) {
 	rows, _ := q.Query(ctx, selectGroups+where, args...)
-	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (g Group, err error) {
-		err = row.Scan(&g.ID, &g.Source, &g.Target, &g.Live, &g.Tally, &g.Progress, &g.Driver, &g.CreatedAt, &g.EndedAt, &g.Gathers, &g.Version, &g.Now)
-		g.dropStale(g.Live, g.Driver)
-		return g, err
-	})
+	return pgx.CollectRows(rows, scanGroup)
+}
+
+func scanGroup(row pgx.CollectableRow) (g Group, err error) {
+	err = row.Scan(&g.ID, &g.Source, &g.Target, &g.Live, &g.Tally, &g.Progress, &g.Driver, &g.CreatedAt, &g.EndedAt, &g.Gathers, &g.Version, &g.Now)
+	g.dropStale(g.Live, g.Driver)
+	return g, err
 }
 
 func (c *Catalog) groups(ctx context.Context, where string, args ...any) ([]Group, error) {
@@ -126,11 +128,7 @@ func (c *Catalog) RecentGroups(ctx context.Context, n int) ([]Group, error) {
 
 // Members lists a group's live moves.
 func (c *Catalog) Members(ctx context.Context, group int64) ([]Move, error) {
-	return readMembers(ctx, c.DB, group)
-}
-
-func readMembers(ctx context.Context, q pg.Querier, group int64) ([]Move, error) {
-	return readMoves(ctx, q, "WHERE m.group_id = $1 AND m.live ORDER BY m.id", group)
+	return c.moves(ctx, "WHERE m.group_id = $1 AND m.live ORDER BY m.id", group)
 }
 
 // Lone is a queued move that may be joined with others. Options is their stored text.

@@ -1,8 +1,8 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -19,7 +19,11 @@ const leaseName = "bucketshift lease "
 type Lease struct {
 	session
 	group int64
+	reads int
 }
+
+// The statements of Read are prepared once they have come this often.
+const prepareAfter = 10
 
 // Lease takes a group's lease, or returns ErrLeased.
 func (c *Catalog) Lease(ctx context.Context, group int64) (*Lease, error) {
@@ -41,15 +45,24 @@ func (c *Catalog) Lease(ctx context.Context, group int64) (*Lease, error) {
 // Read reads the group, and unless it is still at the version named, its live moves.
 func (l *Lease) Read(version int64) (g Group, members []Move, err error) {
 	err = l.use(func(ctx context.Context) error {
-		groups, err := readGroups(ctx, l.conn, "WHERE id = $1", l.group)
-		if err != nil || len(groups) == 0 {
-			return cmp.Or(err, errNoGroup)
+		const ofGroup, ofMembers = selectGroups + "WHERE id = $1", "WHERE m.group_id = $1 AND m.live AND g.version <> $2 ORDER BY m.id"
+		// Preparing takes round trips, so it is left to a lease that lasts.
+		if l.reads++; l.reads == prepareAfter {
+			for _, statement := range []string{ofGroup, selectMoves + ofMembers} {
+				if _, err := l.conn.Prepare(ctx, statement, statement); err != nil {
+					return err
+				}
+			}
 		}
-		g = groups[0]
-		if g.Version != version {
-			members, err = readMembers(ctx, l.conn, l.group)
-		}
-		return err
+		var batch pgx.Batch
+		batch.Queue(ofGroup, l.group).Query(func(rows pgx.Rows) (err error) {
+			if g, err = pgx.CollectOneRow(rows, scanGroup); errors.Is(err, pgx.ErrNoRows) {
+				return errNoGroup
+			}
+			return err
+		})
+		queueMoves(&batch, &members, ofMembers, l.group, version)
+		return l.conn.SendBatch(ctx, &batch).Close()
 	})
 	return g, members, err
 }

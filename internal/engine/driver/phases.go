@@ -12,6 +12,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/engine/attempt"
 	"github.com/bucketshift/bucketshift/internal/engine/monitor"
 	"github.com/bucketshift/bucketshift/internal/engine/replica"
+	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/retry"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 )
@@ -151,11 +152,14 @@ func (s *syncer) hold(ctx context.Context) (mustCompare bool, err error) {
 		if err := s.marks.keepOnly(ctx, s.Pair, wanted); err != nil {
 			return false, err
 		}
-		proof, err := s.copy.Round(ctx)
-		maintained := ""
-		if err == nil && wanted != nil {
-			maintained, err = maintenance.Running(ctx, s.Source.Bulk)
-		}
+		var proof replica.Proof
+		var maintained string
+		err := pipeline.Both(func() (err error) { proof, err = s.copy.Round(ctx); return err }, func() (err error) {
+			if wanted != nil {
+				maintained, err = maintenance.Running(ctx, s.Source.Bulk)
+			}
+			return err
+		})
 		if err != nil {
 			return false, err
 		}
