@@ -3,6 +3,7 @@ package fence
 import (
 	"context"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -29,8 +30,15 @@ func (c Claim) Unmark(ctx context.Context, source *pgxpool.Pool, keep []string) 
 	return f.To(ctx, source)
 }
 
-// AskInDoubt queues the question whether any of the buckets has another timeline's mark.
+const selectInDoubt = `SELECT EXISTS (SELECT FROM bucketshift.guard g WHERE bucket = ANY ($1::text[]) AND bucketshift.in_doubt(g))`
+
+// InDoubt reports whether any of the buckets has another timeline's mark.
+func InDoubt(ctx context.Context, source pg.Querier, buckets []string) (doubt bool, err error) {
+	err = source.QueryRow(ctx, selectInDoubt, pgx.QueryExecModeExec, buckets).Scan(&doubt)
+	return doubt, err
+}
+
+// AskInDoubt is InDoubt for a pipeline.
 func AskInDoubt(f *pipeline.Pipeline, buckets []string, doubt *bool) {
-	f.Once(`SELECT EXISTS (SELECT FROM bucketshift.guard g WHERE bucket = ANY ($1::text[]) AND bucketshift.in_doubt(g))`, pipeline.Texts(buckets)).
-		Each(func(row pipeline.Row) { *doubt = row.Bool(0) })
+	f.Once(selectInDoubt, pipeline.Texts(buckets)).Each(func(row pipeline.Row) { *doubt = row.Bool(0) })
 }
