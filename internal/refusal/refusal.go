@@ -27,6 +27,8 @@ type Refusal struct {
 	Status  Status `json:"status"`
 	Problem string `json:"problem"`
 	Remedy  string `json:"remedy,omitempty"`
+	// Advice is the remedy in parts, if it names a command or a flag that the page has a control for.
+	Advice Advice `json:"advice,omitempty"`
 	// Option is the one that the remedy names, so that the page can offer it.
 	Option Option `json:"option,omitempty"`
 	// Statement is the SQL of a remedy that is one statement and needs no decision, so that discover can propose it.
@@ -45,6 +47,10 @@ const (
 	AllowSharedDrift Option = "allow_shared_drift"
 	MaxCopyRate      Option = "max_copy_rate"
 	ThrottleWriters  Option = "throttle_writers"
+	MaxPause         Option = "max_pause"
+	Timeout          Option = "timeout"
+	Now              Option = "now"
+	Send             Option = "send"
 )
 
 // Cause has the same Kind in refusals that differ only in the table or sequence that they are about.
@@ -70,9 +76,10 @@ func New(status Status, format string, args ...any) *Refusal {
 	return r
 }
 
-// Then sets the remedy.
+// Then sets the remedy. Arguments that are a Part or an Advice become its Advice.
 func (r *Refusal) Then(format string, args ...any) *Refusal {
 	r.Remedy = fmt.Sprintf(format, args...)
+	r.Advice = Advise(r.Remedy, partsAmong(args)...)
 	return r
 }
 

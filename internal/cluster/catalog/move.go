@@ -92,6 +92,7 @@ type Progress struct {
 	UnguardedWrites  int64          `json:"unguarded_writes"`
 	WaitingFor       *string        `json:"waiting_for"`
 	Remedy           string         `json:"remedy,omitempty"`    // for that wait
+	Advice           refusal.Advice `json:"advice,omitempty"`    // that remedy in parts
 	Option           refusal.Option `json:"option,omitempty"`    // that the remedy names
 	Obstacle         string         `json:"obstacle,omitempty"`  // to the cutover, if the wait is for a person to remove that
 	CopyKept         bool           `json:"copy_kept,omitempty"` // a cancel has left rows on the target, which may hold a write

@@ -20,6 +20,8 @@ type Catalog struct {
 	Server config.Server
 	DB     *pgxpool.Pool
 	Space  keyspace.Space
+
+	tx pgx.Tx // in which goals are set, under WithGroup
 }
 
 // QueryTimeout bounds a small query, such as those that a loop repeats.
@@ -71,7 +73,7 @@ func (p *Progress) dropStale(live bool, driver *Driver) {
 		p.WaitingFor = nil
 	}
 	if p.WaitingFor == nil {
-		p.Remedy, p.Option, p.Obstacle = "", "", ""
+		p.Remedy, p.Advice, p.Option, p.Obstacle = "", nil, "", ""
 	}
 	if !live {
 		p.LagBytes, p.LagSeconds, p.RetainedWALBytes, p.DirtyKeys = 0, 0, 0, 0

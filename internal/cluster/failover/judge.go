@@ -72,12 +72,14 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 	lead := v.lead
 	found := func(kind cluster.OwnerFault, shard, format string, args ...any) {
 		if v.Kind == "" {
-			v.Unsettled = cluster.Unsettled{Bucket: bucket, Shard: shard, Kind: kind, Problem: fmt.Sprintf(format, args...), Remedy: "run: bucketshift recover " + name}
+			run := refusal.Run(refusal.Recover, "recover %s", name)
+			v.Unsettled = cluster.Unsettled{Bucket: bucket, Shard: shard, Kind: kind, Problem: fmt.Sprintf(format, args...), Remedy: run.Text, Advice: refusal.Advice{run}}
 		}
 	}
 	choose := func(why string) {
-		v.Remedy = fmt.Sprintf("%s; find the shard with the rows that you want, and run: bucketshift recover %s --owner SHARD", why, name)
-		v.NeedsOwner, v.obstacle = true, refusal.New(refusal.Refused, "%s", v.Problem).Then("%s", v.Remedy)
+		v.obstacle = refusal.New(refusal.Refused, "%s", v.Problem).
+			Then("%s; find the shard with the rows that you want, and %s", why, refusal.Run(refusal.Recover, "recover %s --owner SHARD", name))
+		v.NeedsOwner, v.Remedy, v.Advice = true, v.obstacle.Remedy, v.obstacle.Advice
 	}
 	if open := s.pick(func(f fact) bool { return f.Owns() && !f.doubt }); len(open) > 1 {
 		slices.SortStableFunc(open, func(a, b fact) int { return int(a.Epoch - b.Epoch) })
@@ -121,7 +123,7 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 	}
 	if !answers(awaited) {
 		if v.Kind != "" {
-			v.obstacle = refusal.New(refusal.Failed, "%s; only %s can tell more", v.Problem, awaited).Then("bring %s back, and run: bucketshift recover %s", awaited, name)
+			v.obstacle = refusal.New(refusal.Failed, "%s; only %s can tell more", v.Problem, awaited).Then("bring %s back, and %s", awaited, refusal.Run(refusal.Recover, "recover %s", name))
 		}
 		return v
 	}

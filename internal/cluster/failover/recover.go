@@ -116,7 +116,7 @@ func (r *recovery) verdicts(ctx context.Context, snapshots map[string]snapshot) 
 			v.obstacle = refusal.New(refusal.Refused, "%s does not answer, or has never had bucket %s", r.request.Owner, refusal.Arg(bucket)).Then("name a shard that has its rows")
 		}
 		if r.request.Cautious && (v.Kind == cluster.TwoOwners || v.Kind == cluster.Behind) {
-			v.obstacle = refusal.New(refusal.Refused, "%s", v.Problem).Then(`%s; see "Failover" in docs/on-call.md`, v.Remedy)
+			v.obstacle = refusal.New(refusal.Refused, "%s", v.Problem).Then(`%s; see docs/guides/failover.md`, v.Remedy)
 		}
 		verdicts = append(verdicts, v)
 	}
@@ -134,7 +134,8 @@ func (r *recovery) report(verdicts []verdict) Result {
 }
 
 func (r *recovery) block(v verdict, awaited string) {
-	r.obstacles[v.Bucket] = refusal.New(refusal.Failed, "%s; recover is waiting for %s", v.Problem, awaited).Then("when that is over, run: bucketshift recover %s", refusal.Arg(v.Bucket))
+	r.obstacles[v.Bucket] = refusal.New(refusal.Failed, "%s; recover is waiting for %s", v.Problem, awaited).
+		Then("when that is over, %s", refusal.Run(refusal.Recover, "recover %s", refusal.Arg(v.Bucket)))
 }
 
 // byTile groups verdicts by the guards that they name. For values each has one.

@@ -87,7 +87,8 @@ func (s Stayed) digestSuspects(ctx context.Context, before Records) error {
 // Refusal is that of a bucket whose owner lacks such rows.
 func (l Lack) Refusal(bucket, shard, owner string) *refusal.Refusal {
 	return refusal.New(refusal.Refused, "bucket %s has left rows on %s: %s had stayed behind, came into it by a new rule or column, and are not on %s",
-		refusal.Arg(bucket), shard, l, owner).Then("to copy them there and then delete the old copy, run: bucketshift cleanup %s --now --send", refusal.Arg(bucket))
+		refusal.Arg(bucket), shard, l, owner).Then("to copy them there and then delete the old copy, %s",
+		refusal.Run(refusal.Cleanup, "cleanup %s --now", refusal.Arg(bucket)).With(refusal.Send, ""))
 }
 
 // Unsent words the refusal of a move back, for those of the changed copies whose only change is such rows, and whose owner lacks some.

@@ -84,7 +84,8 @@ func (s *syncer) refuseBlocked(ctx context.Context, wanted members, proof replic
 			if write, bucket := proof.Unguarded[m.Bucket], refusal.Arg(m.Bucket); !enforced {
 				causes[m.Bucket] = refusal.New(refusal.Refused, "an unguarded write to %s on %s at %s skipped the guard of bucket %s, so a cutover could lose the next one",
 					write.Table, m.Source, refusal.Time(write.At), bucket).
-					Then("run: bucketshift enforce on; or, once every writer begins with bucketshift.enter(): bucketshift cutover %s --allow-unguarded", bucket).
+					Then("run: bucketshift enforce on; or, once every writer begins with bucketshift.enter(): %s",
+						refusal.Command(refusal.Cutover, "cutover %s", bucket).With(refusal.AllowUnguarded, "")).
 					Offering(refusal.AllowUnguarded)
 			}
 		}

@@ -210,6 +210,6 @@ func (g *goals) refuse(failures []catalog.Failure) error {
 func (g *goals) refuseAll(wanted members, cause *refusal.Refusal, lead string) error {
 	return g.refuse(wanted.failures(func(m catalog.Move) *refusal.Refusal {
 		return refusal.New(cause.Status, "%s", cause.Problem).
-			Then("%s\n%sthe move is held; then run: bucketshift cutover %s", cause.Remedy, lead, refusal.Arg(m.Bucket))
+			Then("%s\n%sthe move is held; then %s", cause.Advised(), lead, refusal.Run(refusal.Cutover, "cutover %s", refusal.Arg(m.Bucket)))
 	}))
 }

@@ -28,7 +28,7 @@ func (r *run) stop(ctx context.Context, cause error) ending {
 		r.diskFull = true
 		return endAfter(restart, lease.GiveUp(all.where(staying).failures(func(m catalog.Move) *refusal.Refusal {
 			return refusal.New(refusal.Refused, "the move of bucket %s to %s was cancelled, since a disk is full: %v", refusal.Arg(m.Bucket), m.Target, cause).
-				Then("%s\n  then run: bucketshift move %s --to %s", freeDisk, refusal.Arg(m.Bucket), m.Target)
+				Then("%s\n  then %s", freeDisk, runMove(refusal.MoveAgain, m))
 		})))
 	}
 	if len(r.moves) > 1 {
@@ -82,7 +82,7 @@ func (r *run) pastCommit(reason refusal.Refusal, m catalog.Move, several bool) *
 	switch {
 	case slices.Contains(r.unanswered, m.Bucket): // only the source's guard can tell what became of it
 		return refusal.New(refusal.Failed, "it is not known whether bucket %s was cut over, since %s did not confirm the COMMIT: %s", bucket, m.Source, reason.Problem).
-			Then("%s\n  then run: bucketshift move %s --to %s, which finds that out and goes on", cmp.Or(reason.Remedy, "correct what the error names"), bucket, m.Target)
+			Then("%s\n  then %s, which finds that out and goes on", cmp.Or(reason.Remedy, "correct what the error names"), runMove(refusal.Retry, m))
 	case several && !m.CutOver() && !r.guards[m.Bucket].Is(fence.Moved, r.Claim.Move):
 		return resumable(reason, m)
 	}
@@ -93,8 +93,12 @@ func resumable(r refusal.Refusal, m catalog.Move) *refusal.Refusal {
 	if r.Status == refusal.Failed {
 		r.Status = refusal.Refused // the owner is unchanged
 	}
-	return r.Then("%s\n  then run: bucketshift move %s --to %s, or: bucketshift cancel %[2]s",
-		cmp.Or(r.Remedy, "the error is a server's own, and its log may say more; correct what it names"), refusal.Arg(m.Bucket), m.Target)
+	r.Remedy = cmp.Or(r.Remedy, "the error is a server's own, and its log may say more; correct what it names")
+	return r.Then("%s\n  then %s, or: %s", r.Advised(), runMove(refusal.Retry, m), refusal.Command(refusal.Cancel, "cancel %s", refusal.Arg(m.Bucket)))
+}
+
+func runMove(action refusal.Action, m catalog.Move) refusal.Part {
+	return refusal.Run(action, "move %s --to %s", refusal.Arg(m.Bucket), m.Target)
 }
 
 func explain(err error) *refusal.Refusal {
@@ -123,7 +127,7 @@ func (r *run) goOnWithout(ctx context.Context, cause error) (ending, bool) {
 			return nil
 		}
 		return refusal.New(own.Status, "bucket %s is left for later: %s", bucket, own.Problem).
-			Then("%s\n  then run: bucketshift move %s --to %s", own.Remedy, bucket, m.Target).Offering(own.Option)
+			Then("%s\n  then %s", own.Advised(), runMove(refusal.MoveAgain, m)).Offering(own.Option)
 	})
 	// Buckets that have been cut over are finished first. If the error then comes again, it stops the rest.
 	if failures == nil && len(r.departed) == 0 {

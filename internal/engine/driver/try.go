@@ -102,11 +102,12 @@ func (s *syncer) showTransactions(m catalog.Move) {
 	if len(s.waves.inside) == 0 {
 		return
 	}
-	remedy := monitor.EndTransaction
+	remedy, tune := monitor.EndTransaction, refusal.Part{}
 	if pause := s.goals.advisePause(m.Bucket, 0); pause > s.goals.maxPause(members{m}) {
-		remedy += monitor.Remedy(fmt.Sprintf(". If there is always one, run: bucketshift tune %s --max-pause %s", refusal.Arg(m.Bucket), pause))
+		tune = refusal.Run(refusal.Tune, "tune %s", refusal.Arg(m.Bucket)).With(refusal.MaxPause, pause.String())
+		remedy += monitor.Remedy(". If there is always one, " + tune.Text)
 	}
-	s.Meter.Wait(monitor.ForFence, longTransactions(s.waves.inside, s.moves), remedy)
+	s.Meter.Wait(monitor.ForFence, longTransactions(s.waves.inside, s.moves), remedy, tune)
 }
 
 // showTooShort says that a pause takes longer than some moves allow.
@@ -115,8 +116,8 @@ func (s *syncer) showTooShort(tried members, why string, took time.Duration) {
 	for _, m := range tried {
 		s.goals.advisePause(m.Bucket, pause)
 	}
-	s.Meter.Wait(monitor.ForFence, "a quieter moment: "+why, monitor.Remedy(fmt.Sprintf(
-		"wait until the bucket is written less, or raise max_pause: bucketshift tune %s --max-pause %s", refusal.Arg(tried[0].Bucket), pause)))
+	tune := refusal.Command(refusal.Tune, "tune %s", refusal.Arg(tried[0].Bucket)).With(refusal.MaxPause, pause.String())
+	s.Meter.Wait(monitor.ForFence, "a quieter moment: "+why, monitor.Remedy("wait until the bucket is written less, or raise max_pause: "+tune.Text), tune)
 }
 
 // rehearseAndPause stops the writers of the tried buckets, unless the rehearsal shows that to be of no use. It then returns nil.

@@ -23,13 +23,16 @@ type verdict struct {
 	keys     []string
 	remedy   string
 	option   refusal.Option
+	controls []refusal.Part // that the remedy names
 }
 
 func (v *verdict) refusal() *refusal.Refusal {
 	if v == nil {
 		return nil
 	}
-	return refusal.New(v.status, "%s:\n  %s", v.headline, strings.Join(v.keys, "\n  ")).Then("%s", v.remedy).Offering(v.option)
+	r := refusal.New(v.status, "%s:\n  %s", v.headline, strings.Join(v.keys, "\n  ")).Then("%s", v.remedy).Offering(v.option)
+	r.Advice = refusal.Advise(r.Remedy, v.controls...)
+	return r
 }
 
 // Verdict refuses the cutover for what a report lists, or returns nil.
@@ -57,20 +60,23 @@ func judge(move catalog.Move, report verify.Report) *verdict {
 		} else if move.CutOver() {
 			remedy = "none is needed for writes that TARGET has taken since the cutover; cleanup checks for any that the old copy has"
 		}
-		return &verdict{refusal.Differ, fill("the copies of bucket BUCKET differ"), keys, fill(remedy), ""}
+		return &verdict{refusal.Differ, fill("the copies of bucket BUCKET differ"), keys, fill(remedy), "", []refusal.Part{
+			refusal.Command(refusal.Verify, "verify %s", refusal.Arg(move.Bucket)), repairCommand(move),
+			refusal.Run(refusal.ForceCleanup, "cleanup %s --now --force", refusal.Arg(move.Bucket)),
+		}}
 	}
 	if keys := list(func(d verify.Difference) bool { return d.Problem == verify.Miscomputed }); keys != nil {
 		return &verdict{refusal.Differ, fill("bucket BUCKET would have other values on TARGET"), keys,
-			fill("define that column, and the functions that it calls, alike on SOURCE and TARGET"), ""}
+			fill("define that column, and the functions that it calls, alike on SOURCE and TARGET"), "", nil}
 	}
 	if keys := list(func(d verify.Difference) bool { return d.Problem != verify.Drifted }); keys != nil {
 		return &verdict{refusal.Refused, fill("bucket BUCKET would break constraints on TARGET"), keys,
-			fill("correct those rows, or add the ones they refer to on TARGET. For each table's own remedy, run: bucketshift check BUCKET --to TARGET"), ""}
+			fill("correct those rows, or add the ones they refer to on TARGET. For each table's own remedy, run: bucketshift check BUCKET --to TARGET"), "", nil}
 	}
 	if keys := list(func(verify.Difference) bool { return !move.Options.AllowSharedDrift }); keys != nil {
 		return &verdict{refusal.Refused, fill("bucket BUCKET refers to shared rows that may be something else on TARGET"), keys,
 			fill("make them equal; or, if they stand for the same things, add --allow-shared-drift. For the columns that differ, run: bucketshift check BUCKET --to TARGET"),
-			refusal.AllowSharedDrift}
+			refusal.AllowSharedDrift, []refusal.Part{refusal.Flag(refusal.AllowSharedDrift)}}
 	}
 	return nil
 }
@@ -99,7 +105,7 @@ func showBlockers(meter *monitor.Meter, all members, report verify.Report) {
 	if len(buckets) > 1 {
 		obstacle += fmt.Sprintf(" (and %d more buckets)", len(buckets)-1)
 	}
-	meter.Block(obstacle, monitor.Remedy(first.remedy), first.option)
+	meter.Block(obstacle, monitor.Remedy(first.remedy), first.option, first.controls...)
 }
 
 // needsComparing reports whether ranges are unproven, and some bucket could be cut over if they were not.
@@ -120,6 +126,9 @@ func checkReportRoom(proof replica.Proof, all members) error {
 		return nil
 	}
 	return refusal.New(refusal.Differ, "at least %d keys differ between the copies", verify.MaxListed).
-		Then("bucketshift verify %s --repair copies them again, and deletes a row that only %s has, so rescue that first",
-			refusal.Arg(all.head().Bucket), all.head().Target)
+		Then("%s copies them again, and deletes a row that only %s has, so rescue that first", repairCommand(all.head()), all.head().Target)
+}
+
+func repairCommand(m catalog.Move) refusal.Part {
+	return refusal.Command(refusal.Repair, "verify %s --repair", refusal.Arg(m.Bucket))
 }

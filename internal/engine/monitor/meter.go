@@ -38,15 +38,18 @@ const (
 type wait struct {
 	reason   string // in words that follow "waiting for"
 	remedy   Remedy
-	option   refusal.Option // that the remedy names
-	obstacle string         // to the cutover, if that is the reason
+	option   refusal.Option  // that the remedy names
+	obstacle string          // to the cutover, if that is the reason
+	controls [3]refusal.Part // that the remedy names; an array, so that waits can be compared
 }
 
-func waitFor(reason string, remedy Remedy) wait {
+func waitFor(reason string, remedy Remedy, controls ...refusal.Part) wait {
 	if reason == "" {
 		return wait{}
 	}
-	return wait{reason: reason, remedy: remedy, option: optionIn[remedy]}
+	w := wait{reason: reason, remedy: remedy, option: controlIn[remedy].Option, controls: [3]refusal.Part{controlIn[remedy]}}
+	copy(w.controls[:], controls)
+	return w
 }
 
 // A stall is over when nothing has been waited for this long. Each try at something clears its wait for a moment.
@@ -70,17 +73,19 @@ func (m *Meter) Update(change func(p *Progress)) {
 }
 
 // Wait names the cause of a wait. An empty reason ends it.
-func (m *Meter) Wait(kind Kind, reason string, remedy Remedy) {
+func (m *Meter) Wait(kind Kind, reason string, remedy Remedy, controls ...refusal.Part) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.waits[kind] = waitFor(reason, remedy)
+	m.waits[kind] = waitFor(reason, remedy, controls...)
 }
 
 // Block begins the wait ForRepair: an obstacle would refuse the cutover, until a person removes it.
-func (m *Meter) Block(obstacle string, remedy Remedy, option refusal.Option) {
+func (m *Meter) Block(obstacle string, remedy Remedy, option refusal.Option, controls ...refusal.Part) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.waits[ForRepair] = wait{"a remedy: " + obstacle, remedy, option, obstacle}
+	w := waitFor("a remedy: "+obstacle, remedy, controls...)
+	w.option, w.obstacle = option, obstacle
+	m.waits[ForRepair] = w
 }
 
 // EndWait ends one.
@@ -140,6 +145,7 @@ func (m *Meter) Read(paused bool, slowed pace.Reason) Progress {
 		first = cmp.Or(m.waits[ForRetry], waitFor("resume: the move is paused", resumeMove))
 	}
 	p.WaitingFor, p.Remedy, p.Option, p.Obstacle = nil, string(first.remedy), first.option, first.obstacle
+	p.Advice = refusal.Advise(p.Remedy, first.controls[:]...)
 	if first.reason != "" {
 		p.WaitingFor = &first.reason
 	}

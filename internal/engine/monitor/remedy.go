@@ -32,4 +32,7 @@ const (
 	awaitRecovery  Remedy = "none is needed; it speeds up when the server has recovered"
 )
 
-var optionIn = map[Remedy]refusal.Option{slowWriters: refusal.ThrottleWriters, raiseCopyRate: refusal.MaxCopyRate}
+var controlIn = map[Remedy]refusal.Part{
+	slowWriters:   {Text: "bucketshift tune", Action: refusal.Tune, Option: refusal.ThrottleWriters},
+	raiseCopyRate: {Text: "bucketshift tune", Action: refusal.Tune, Option: refusal.MaxCopyRate},
+}

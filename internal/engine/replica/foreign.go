@@ -40,7 +40,7 @@ func CheckOldCopies(ctx context.Context, cfg attempt.Pair, old copies.Copy, reco
 	causes := refusal.ByBucket{}
 	for bucket, why := range changed {
 		causes[bucket] = refusal.New(refusal.Refused, "the copy of bucket %s on %s may hold a write that %s lacks: %s",
-			refusal.Arg(bucket), cfg.Target.Name, cfg.Source.Name, why).Then("rescue that write, and add --force to overwrite the copy").Offering(refusal.Force)
+			refusal.Arg(bucket), cfg.Target.Name, cfg.Source.Name, why).Then("rescue that write, and add %s to overwrite the copy", refusal.Flag(refusal.Force)).Offering(refusal.Force)
 	}
 	if err != nil || len(changed) == 0 {
 		return err
@@ -58,7 +58,7 @@ func (r *Replica) refuseGained(ctx context.Context) error {
 	causes := refusal.ByBucket{}
 	for bucket, why := range found {
 		causes[bucket] = refusal.New(refusal.Refused, "%s has rows of bucket %s that the move would delete: %s", cfg.Target.Name, refusal.Arg(bucket), why).
-			Then("copy those rows to %s, and add --force to overwrite the copy", cfg.Source.Name).Offering(refusal.Force)
+			Then("copy those rows to %s, and add %s to overwrite the copy", cfg.Source.Name, refusal.Flag(refusal.Force)).Offering(refusal.Force)
 	}
 	return cmp.Or(err, causes.OrNil())
 }

@@ -59,7 +59,8 @@ func clean(ctx context.Context, shards *cluster.Cluster, moves []catalog.Move, o
 		left := move.CutoverAt.Add(shards.Config.KeepSource).Sub(move.Now)
 		if left > 0 {
 			result.Refused = append(result.Refused, catalog.Failure{Move: move, Cause: refusal.New(refusal.Refused,
-				"keep_source keeps the old copy of bucket %s on %s for another %s", refusal.Arg(move.Bucket), move.Source, left.Round(time.Second)).Then("wait, or add --now")})
+				"keep_source keeps the old copy of bucket %s on %s for another %s", refusal.Arg(move.Bucket), move.Source, left.Round(time.Second)).
+				Then("wait, or add %s", refusal.Flag(refusal.Now))})
 		}
 		return left <= 0
 	})
@@ -268,7 +269,8 @@ func (c *cleanup) judge(ctx context.Context, before fence.Guards, obstacles copi
 			c.postponed[bucket] = failover.MovingBack(bucket, c.shard)
 		case isChanged:
 			c.refused[bucket] = refusal.New(refusal.Refused, "the old copy of bucket %s on %s may hold a write that the owner lacks: %s", name, c.shard, changed).
-				Then("bucketshift verify %[1]s lists the keys that differ; rescue the write, then run: bucketshift cleanup %[1]s --now --force", name).
+				Then("%s lists the keys that differ; rescue the write, then %s",
+					refusal.Command(refusal.Verify, "verify %s", name), refusal.Run(refusal.ForceCleanup, "cleanup %s --now --force", name)).
 				Offering(refusal.Force)
 		default:
 			c.refused[bucket] = refusal.From(obstacle)

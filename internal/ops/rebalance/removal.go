@@ -2,7 +2,6 @@ package rebalance
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/home"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
 // A check reads every table that does not move, on this shard and on the others.
@@ -21,12 +21,15 @@ type Removal struct {
 	Shard     string   `json:"shard"`
 	Safe      bool     `json:"safe_to_remove"`
 	Obstacles []string `json:"obstacles"` // each with its remedy
+	// Advice has each obstacle in parts.
+	Advice []refusal.Advice `json:"advice,omitempty"`
 
 	onlySubscribed bool // the one obstacle is its subscriptions to home tables
 }
 
 func (r *Removal) add(format string, args ...any) {
-	r.Obstacles = append(r.Obstacles, fmt.Sprintf(format, args...))
+	obstacle := new(refusal.Refusal).Then(format, args...)
+	r.Obstacles, r.Advice = append(r.Obstacles, obstacle.Remedy), append(r.Advice, obstacle.Advised())
 }
 
 // CheckRemoval asks the shard itself, and not the run, since buckets may have arrived meanwhile. It changes nothing.
@@ -74,7 +77,7 @@ func (r *Removal) checkBuckets(ctx context.Context, c *cluster.Cluster, shard *c
 		r.add("it takes part in live moves (%d); bucketshift status shows them", moving)
 	}
 	if kept > 0 {
-		r.add("it keeps old copies (%d); after keep_source serve deletes them, or run: bucketshift cleanup --all", kept)
+		r.add("it keeps old copies (%d); after keep_source serve deletes them, or %s", kept, refusal.Run(refusal.Cleanup, "cleanup --all"))
 	}
 	return nil
 }

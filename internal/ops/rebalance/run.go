@@ -46,13 +46,13 @@ type Run struct {
 	Drain  *string `json:"drain"`
 	Canary Canary  `json:"canary"`
 	Progress
-	Error     *string    `json:"error"`
-	CreatedAt time.Time  `json:"created_at"`
-	EndedAt   *time.Time `json:"ended_at"`
-	Steps     []Step     `json:"steps"`
+	Error     *string          `json:"error"`
+	Failure   *refusal.Refusal `json:"failure,omitempty"` // the error in its parts
+	CreatedAt time.Time        `json:"created_at"`
+	EndedAt   *time.Time       `json:"ended_at"`
+	Steps     []Step           `json:"steps"`
 
 	options  catalog.Options
-	failure  *refusal.Refusal
 	underWay map[int64]int64 // the bytes of each group
 	seen     *int64          // the sum of their versions when a tick last found nothing more to do
 }
@@ -132,12 +132,12 @@ func readRun(ctx context.Context, c *cluster.Cluster, id int64) (*Run, error) {
 	err := c.Catalog.DB.QueryRow(ctx, `
 		SELECT id, state, ended_at IS NULL, drain, canary, options, failure, created_at, ended_at, sums, under_way, seen FROM bucketshift.run
 		 WHERE $1::bigint IN (0, id) ORDER BY id DESC LIMIT 1`, id).
-		Scan(&r.ID, &r.State, &r.Live, &r.Drain, &r.Canary, &r.options, &r.failure, &r.CreatedAt, &r.EndedAt, &r.Progress, &r.underWay, &r.seen)
+		Scan(&r.ID, &r.State, &r.Live, &r.Drain, &r.Canary, &r.options, &r.Failure, &r.CreatedAt, &r.EndedAt, &r.Progress, &r.underWay, &r.seen)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}
-	if r.failure != nil {
-		r.Error = new(r.failure.Error())
+	if r.Failure != nil {
+		r.Error = new(r.Failure.Error())
 	}
 	return &r, err
 }
@@ -154,7 +154,7 @@ func (r *Run) GroupsAmong(groups []catalog.Group) []catalog.Group {
 func (r *Run) Outcome() error {
 	switch {
 	case r.State == Stopped:
-		return r.failure
+		return r.Failure
 	case r.State != Done:
 		return refusal.New(refusal.Refused, "the rebalance is %s after %d of %d moves", r.State, r.MovesDone, r.MovesTotal)
 	case r.MovesSkipped > 0:

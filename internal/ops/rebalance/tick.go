@@ -3,6 +3,7 @@ package rebalance
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -123,10 +124,12 @@ func (r *lockedRun) stop(ctx context.Context, bucket string, cause *refusal.Refu
 		which = "its canary,"
 	}
 	stopped := refusal.New(cause.Status, "the rebalance has stopped at %s bucket %s: %s", which, refusal.Arg(bucket), cause.Problem)
+	var first refusal.Advice
 	if cause.Remedy != "" {
-		stopped.Remedy = cause.Remedy + "\n  "
+		first = slices.Concat(cause.Advised(), refusal.Advice{{Text: "\n  "}})
 	}
-	return r.setState(ctx, Stopped, stopped.Then("%sto go on, run: bucketshift rebalance --resume\n  to abandon the rest, run: bucketshift rebalance --cancel", stopped.Remedy))
+	return r.setState(ctx, Stopped, stopped.Then("%sto go on, %s\n  to abandon the rest, %s",
+		first, refusal.Run(refusal.ResumeRun, "rebalance --resume"), refusal.Run(refusal.CancelRun, "rebalance --cancel")))
 }
 
 func (m Move) way() (source, target string, bytes int64) { return m.Source, m.Target, m.Bytes }
@@ -154,7 +157,17 @@ func (r *lockedRun) beginNext(ctx context.Context, queue *goals.Service) (more b
 
 // begin queues the steps' moves under the run's label, and records the outcome of those that need none.
 func (r *lockedRun) begin(ctx context.Context, queue *goals.Service, steps []Step) error {
-	owners, failed := r.cluster.Owners(ctx, seq.Map(steps, func(s Step) string { return s.Bucket }))
+	cfg, buckets := r.cluster.Config, seq.Map(steps, func(s Step) string { return s.Bucket })
+	// A run can outlast the configuration that it was planned with.
+	named, err := canonSet(ctx, r.cluster, "pinned", cfg.Pinned)
+	if err != nil {
+		return err
+	}
+	pinned := map[string]bool{}
+	for _, bucket := range r.cluster.Space.Meant(slices.Collect(maps.Keys(named)), buckets) {
+		pinned[bucket] = true
+	}
+	owners, failed := r.cluster.Owners(ctx, buckets)
 	request := goals.Request{Target: steps[0].Target, Options: r.run.options, Detach: true}
 	request.Options.Run = r.run.ID
 	var batch pgx.Batch
@@ -169,6 +182,10 @@ func (r *lockedRun) begin(ctx context.Context, queue *goals.Service, steps []Ste
 			batch.Queue(end, r.run.ID, step.N, Moved, nil)
 		case owner != step.Source:
 			batch.Queue(end, r.run.ID, step.N, Skipped, fmt.Sprintf("it has gone to %s since the plan was made", owner))
+		case cfg.Placement[step.Target].Closed:
+			batch.Queue(end, r.run.ID, step.N, Skipped, step.Target+" has been closed since the plan was made")
+		case pinned[step.Bucket]:
+			batch.Queue(end, r.run.ID, step.N, Skipped, "it has been pinned since the plan was made")
 		default:
 			request.Buckets = append(request.Buckets, step.Bucket)
 		}

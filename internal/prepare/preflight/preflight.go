@@ -61,7 +61,9 @@ func (s *side) send(ctx context.Context) error {
 func (c *checker) add(level Level, shard string, r *refusal.Refusal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.findings = appendNew(c.findings, Finding{level, shard, r.Problem, r.Remedy, r.Option, r.Status, cmp.Or(r.Cause, refusal.Cause{Kind: r.Problem})})
+	var advice [3]refusal.Part
+	copy(advice[:], r.Advice)
+	c.findings = appendNew(c.findings, Finding{level, shard, r.Problem, r.Remedy, r.Option, r.Status, cmp.Or(r.Cause, refusal.Cause{Kind: r.Problem}), advice})
 }
 
 // refuse finds fault with one bucket. Of a group, the others may still go.

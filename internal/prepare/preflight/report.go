@@ -30,6 +30,7 @@ type Finding struct {
 
 	status refusal.Status
 	cause  refusal.Cause
+	advice [3]refusal.Part // the first parts of the remedy; an array, so that findings can be compared
 }
 
 // Report is every finding, errors first.
@@ -52,7 +53,12 @@ func (r Report) Err() error {
 		fmt.Fprintf(&text, "%s: %s\n  remedy: %s\n", f.Shard, f.Problem, f.Remedy)
 		option = cmp.Or(option, f.Option)
 	}
-	return &refusal.Refusal{Status: failed[0].status, Problem: text.String() + last.Shard + ": " + last.Problem, Remedy: last.Remedy, Option: option}
+	return &refusal.Refusal{Status: failed[0].status, Problem: text.String() + last.Shard + ": " + last.Problem, Remedy: last.Remedy, Option: option, Advice: last.Advice()}
+}
+
+// Advice is the remedy in parts, if it names a command or an option.
+func (f Finding) Advice() refusal.Advice {
+	return refusal.Advise(f.Remedy, append(f.advice[:], refusal.Flag(f.Option))...)
 }
 
 // AcrossShards makes one finding of those that have the same problem, for people. Its Shard then lists them. Where

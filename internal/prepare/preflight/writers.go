@@ -38,9 +38,9 @@ func (c *checker) longWriters(ctx context.Context, s *side, r Request) error {
 	problem := found("a transaction in bucket %s has been open for %s, and the fence waits %s, half of max_pause; while there is always such a one, no cutover succeeds",
 		refusal.Arg(bucket), longest.Round(10*time.Millisecond), wait)
 	if pause := config.PauseFor(longest); len(inside) == 0 && pause > 0 {
-		problem = problem.Then("bucketshift move %s --to %s --max-pause %s", refusal.Arg(bucket), r.Target, pause)
+		problem = problem.Then("%s", refusal.Command(refusal.MoveAgain, "move %s --to %s", refusal.Arg(bucket), r.Target).With(refusal.MaxPause, pause.String()))
 	} else {
-		problem = problem.Then("let it end, or give the move a --max-pause of three times what the bucket's transactions take")
+		problem = problem.Then("let it end, or give the move a %s of three times what the bucket's transactions take", refusal.Flag(refusal.MaxPause))
 	}
 	c.add(Warning, s.Name, problem)
 	return nil
