@@ -8,5 +8,6 @@ RUN CGO_ENABLED=0 go build -trimpath -ldflags "-X main.version=${VERSION}" -o /b
 
 FROM alpine:3
 COPY --from=build /bucketshift /usr/local/bin/bucketshift
+COPY --from=build /src/LICENSE /src/internal/ui/server/web/lib/LICENSE.* /usr/share/licenses/bucketshift/
 USER nobody
 ENTRYPOINT ["bucketshift"]

@@ -11,6 +11,14 @@ groups:
           summary: No bucketshift serve reaches the catalog
           description: A move that no process is running retains WAL on its source. Run bucketshift status.
 
+      - alert: BucketshiftConfigurationNotTakenUp
+        expr: bucketshift_config_current == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has not taken up its changed configuration"
+          description: It starts, resumes and recovers nothing. Its log and /healthz say why.
+
       - alert: BucketshiftBucketUnsettled
         expr: max without (instance) (bucketshift_unsettled_buckets) > 0
         labels: { severity: critical }

@@ -21,8 +21,9 @@ top=$PWD
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 rm -rf dist
-mkdir -p dist "$work/common/completions" "$work/common/man"
+mkdir -p dist "$work/common/completions" "$work/common/man" "$work/common/licenses"
 
+cp internal/ui/server/web/lib/LICENSE.* "$work/common/licenses"
 cp LICENSE README.md packaging/bucketshift.toml packaging/alerts.yml "$work/common"
 cp -R docs "$work/common"
 bin/bucketshift man "$work/common/man"

@@ -6,7 +6,7 @@ platform: linux
 section: database
 priority: optional
 maintainer: The bucketshift authors
-license: MIT
+license: MIT AND Apache-2.0
 description: |-
   Move a tenant between PostgreSQL servers while the application keeps writing
   bucketshift copies one bucket of rows to another server, follows its changes,
@@ -34,6 +34,7 @@ contents:
   - {src: alerts.yml, dst: /usr/share/bucketshift/alerts.yml}
   - {src: docs, dst: /usr/share/doc/bucketshift, type: tree}
   - {src: LICENSE, dst: /usr/share/doc/bucketshift/copyright}
+  - {src: licenses/*, dst: /usr/share/licenses/bucketshift/}
 
   - {src: completions/bucketshift.bash, dst: /usr/share/bash-completion/completions/bucketshift}
   - {src: completions/bucketshift.fish, dst: /usr/share/fish/vendor_completions.d/bucketshift.fish}

@@ -1,12 +1,12 @@
 package main
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/ops/control"
+	"github.com/bucketshift/bucketshift/internal/ops/serve"
 	"github.com/bucketshift/bucketshift/internal/ui/server"
 )
 
@@ -30,14 +30,17 @@ A change needs the token from $BUCKETSHIFT_TOKEN or --token-file, and so does an
 				return err
 			}
 			defer listener.Close()
-			return app.withControl(func(ctx context.Context, c *control.Control, _ []string) error {
-				return listener.Serve(ctx, c, *app.log(), func() {
-					// A service goes on without its stdout.
-					_ = app.print(struct {
-						URL string `json:"url"`
-					}{listener.URL()}, func() { fmt.Println("serving on", listener.URL()) })
-				})
-			})(cmd, args)
+			supervisor, err := serve.Supervise(cmd.Context(), app.configPath, control.Options{Log: *app.log(), Observe: app.progress.Groups})
+			if err != nil {
+				return err
+			}
+			defer supervisor.Close()
+			return listener.Serve(cmd.Context(), supervisor, *app.log(), func() {
+				// A service goes on without its stdout.
+				_ = app.print(struct {
+					URL string `json:"url"`
+				}{listener.URL()}, func() { fmt.Println("serving on", listener.URL()) })
+			})
 		},
 	}
 	cmd.Flags().StringVar(&options.Address, "listen", server.DefaultAddress, "the `HOST:PORT` to listen on")

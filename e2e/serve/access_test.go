@@ -20,7 +20,7 @@ const (
 	moveOut = `{"bucket": "42", "to": "s1"}`
 )
 
-var readable = []string{"/", "/api/status", "/api/moves", "/api/sizes", "/api/plan", "/api/rebalance", "/api/openapi.yaml", "/metrics", "/healthz"}
+var readable = []string{"/", "/api/status", "/api/moves", "/api/groups", "/api/sizes", "/api/plan", "/api/rebalance", "/api/openapi.yaml", "/metrics", "/healthz"}
 
 func writeFile(t *testing.T, text []byte) string {
 	t.Helper()
@@ -44,7 +44,7 @@ func TestAccess(t *testing.T) {
 	for _, path := range readable {
 		s.get(path).expect(http.StatusOK)
 	}
-	for _, goal := range []string{"move", "cutover", "pause", "resume", "cancel", "rollback", "tune", "rebalance", "rebalance/cancel"} {
+	for _, goal := range []string{"move", "cutover", "pause", "resume", "cancel", "rollback", "tune", "act", "rebalance", "rebalance/cancel"} {
 		s.send(http.MethodPost, "/api/"+goal, strings.NewReader(moveOut)).expect(http.StatusUnauthorized)
 	}
 	for _, wrong := range []string{"Bearer", "Bearer " + token + "x", "Basic " + token, token} {
@@ -85,6 +85,8 @@ func TestAccess(t *testing.T) {
 		}
 		open.get(path, bearer).expect(http.StatusOK)
 	}
+	open.get("/assets/main.js").expect(http.StatusOK, "import")
+	open.get("/assets/index.html").expect(http.StatusNotFound)
 	open.get("/healthz", bearer, "Host: certified.example").expect(http.StatusOK)
 	open.get("/healthz", bearer, "Host: other.example").expect(http.StatusForbidden)
 

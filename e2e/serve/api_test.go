@@ -80,7 +80,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 		`{"bucket": "42", "to": "s1"`:         "unexpected EOF",
 		`{"bucket": "42", "hlod": true}`:      `unknown field \"hlod\"`,
 		`{"bucket": "42", "copy_workers": 0}`: "from 1 to 32",
-		`{"bucket": "42", "timeout": "soon"}`: "is not a time",
+		`{"bucket": "42", "timeout": "soon"}`: `"remedy":"correct timeout"`,
 	} {
 		s.post("/api/move", body).expect(http.StatusBadRequest, cause)
 	}

@@ -24,7 +24,7 @@ func (p *page) fitsAPhone(name string) {
 	if len(faults) > 0 {
 		p.t.Errorf("at 390 px these are off the screen, or broken: %.1000q", faults)
 	}
-	must(p.t, chromedp.Do(p.ctx, chromedp.EmulateViewport(1200, 800)))
+	must(p.t, chromedp.Do(p.ctx, chromedp.EmulateViewport(1280, 800)))
 }
 
 func (p *page) submit(label string) {
@@ -52,18 +52,20 @@ func TestPageAtNight(t *testing.T) {
 	p.enter("#find input", "4")
 	p.click("dialog button", "42")
 	p.see("dialog .findings", "tags")
-	p.click("dialog label", "Hold it")
+	p.click("dialog label", "Hold at ready")
 	p.click("dialog label", "Keep the old copy")
 	p.fitsAPhone("check")
 	p.submit("Move")
 	p.see(".move [aria-current]", "ready")
 
 	// A dialog does not act on the move that has taken the place of its own.
-	p.click("main button", "Cancel move")
+	p.click("main button", "Cancel")
+	p.see("dialog", "this bucket, and no other")
 	s.ask("cutover", `{"bucket": "42"}`)
 	s.await("42", "on its way back", func(m move) bool { return m.Rollback && m.Phase == "ready" })
-	p.submit("Cancel move")
-	p.see("dialog .note.bad", "keeps the way back to s0 open")
+	p.submit("Cancel")
+	p.see("dialog .note.bad", "CHANGED")
+	p.see("dialog", "touches no bucket now")
 	p.photograph("changed")
 	p.leave("Back")
 	if back := c.Status().Move("42"); back.Phase != "ready" {
@@ -80,15 +82,17 @@ func TestPageAtNight(t *testing.T) {
 	c.DB("s0").Exec(`UPDATE items SET val = val + 1 WHERE item_id = $1`, firstItem)
 	p.click("#ended button", "Clean up")
 	p.submit("Clean up")
-	p.see("dialog .note.bad", "keep_source keeps")
-	p.await("!" + shown("dialog label", "Delete them"))
+	p.see("dialog .note.bad", "add “Do not wait for keep_source”")
+	p.await("!" + shown("button", "Delete anyway"))
 	p.click("dialog label", "Do not wait")
 	p.submit("Clean up")
-	p.click("dialog label", "Delete them")
-	p.see("#ended", "cleanup refused")
+	p.see("dialog .note.bad", "may hold a write")
+	p.leave("Back")
+	p.click("#ended button", "Delete anyway")
+	p.see("dialog td", "cleanup refused")
 	p.photograph("cleanup")
 	p.fitsAPhone("cleanup")
-	p.submit("Clean up")
+	p.submit("Delete anyway")
 	p.await(`!document.querySelector("dialog")`)
 	if left := c.DB("s0").Int(`SELECT count(*) FROM items WHERE bucket = 42`); left > 0 {
 		t.Errorf("the old copy has %d rows left", left)
@@ -132,18 +136,16 @@ func TestPageAtNight(t *testing.T) {
 	p.photograph("down")
 	p.fitsAPhone("down")
 	p.await(`(scrollTo(0, 1e6), scrollY > 0 && notices.getBoundingClientRect().top > 0)`)
+	s.get("/api/sizes?fresh") // it fails, unless the last measurement is recent
 	c.DB("s1").Restart()
 	p.see("#link", "live")
+	p.click("main button", "Measure")
+	p.await(`!document.querySelector("#notices .bad, main button:disabled")`)
 
-	c.Configure(settings + "[tables.\"public.tags\"]\nshared = true")
-	p.see("#notices .bad", "restart bucketshift serve")
-	p.click("main button", "Plan a rebalance")
-	p.see("dialog", "until it is restarted")
-	p.leave("Close")
-
-	p.click("main button", "Cancel move")
+	p.click("main button", "Cancel")
+	p.see("dialog", "this bucket, and no other")
 	s.Kill()
-	p.submit("Cancel move")
+	p.submit("Cancel")
 	p.see("dialog .note.bad", "not known whether this was done")
 }
 

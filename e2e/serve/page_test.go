@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -35,7 +36,7 @@ func browse(t *testing.T, url string) *page {
 	ctx, cancel = chromedp.NewContext(ctx)
 	t.Cleanup(cancel)
 	p := &page{t, ctx}
-	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1200, 800), chromedp.Navigate(url)))
+	must(t, chromedp.Do(ctx, chromedp.EmulateViewport(1280, 800), chromedp.Navigate(url)))
 	eval[bool](p, `window.faults = [];
 		for (const kind of ["error", "unhandledrejection", "securitypolicyviolation"]) addEventListener(kind, (e) => faults.push(String(e.message ?? e.reason ?? e.violatedDirective)));
 		true`)
@@ -98,7 +99,7 @@ func (p *page) enter(selector, text string) {
 func (p *page) photograph(name string) {
 	p.t.Helper()
 	if dir := os.Getenv("SCREENSHOTS"); dir != "" {
-		picture, err := chromedp.Run(p.ctx, chromedp.FullScreenshot(100))
+		picture, err := chromedp.Run(p.ctx, chromedp.CaptureScreenshot())
 		must(p.t, err)
 		must(p.t, os.WriteFile(filepath.Join(dir, name+".png"), picture, 0o600))
 	}
@@ -119,7 +120,9 @@ func TestPageCarriesAMoveThrough(t *testing.T) {
 	p.click("dialog button", "Back")
 
 	p.enter("#find input", "42")
-	p.click("dialog label", "Hold it")
+	p.click("dialog label", "Hold at ready")
+	p.click("dialog button", "Estimate")
+	p.see("dialog .estimate", "WAL on the target")
 	p.photograph("bucket")
 	p.click("dialog button[type=submit]", "Move")
 	p.enter("dialog input[name=token]", "not-the-token")
@@ -128,10 +131,16 @@ func TestPageCarriesAMoveThrough(t *testing.T) {
 	p.see(".move [aria-current]", "ready")
 	p.await(`document.querySelector(".move polyline").points.length > 1`)
 
-	p.click("main button", "Cancel move")
+	p.click("main button", "Cancel")
 	p.click("dialog button", "Back")
 	p.confirm("Pause")
 	p.see(".move .note", "Waiting for resume")
+	p.click("main button", "Tune")
+	p.enter("dialog input[name=max_copy_rate]", "fast")
+	p.see("dialog .note.bad", "correct “Bytes to copy a second”")
+	p.photograph("tune")
+	p.enter("dialog input[name=max_copy_rate]", "50MB")
+	p.await(`!document.querySelector("dialog")`)
 	p.confirm("Resume")
 
 	c.DB("s1").Exec(`UPDATE items SET val = 1 WHERE item_id = $1`, firstItem)
@@ -143,6 +152,7 @@ func TestPageCarriesAMoveThrough(t *testing.T) {
 	p.see(".move .note.bad", "“Repair” copies them again")
 	p.confirm("Cut over")
 	s.await("42", "refused", func(m move) bool { return m.Error != "" })
+	p.see(".move .note.bad", "The last cutover was refused")
 	p.photograph("differing")
 	p.fitsAPhone("differing")
 	p.click("main button", "Repair")
@@ -157,6 +167,7 @@ func TestPageCarriesAMoveThrough(t *testing.T) {
 	p.see(".shard:nth-child(2)", "2 buckets")
 	p.confirm("Roll back")
 	p.see("#ended", "s1 → s0")
+	p.await("!" + shown("#ended button", "Roll back"))
 	c.AssertHolds("s0", "42", writers.Stop())
 
 	s.Kill()
@@ -170,7 +181,7 @@ func TestPageOffersAnOverrideOnlyAfterItsRefusal(t *testing.T) {
 	c.Must("move", "42", "--to", "s1")
 	c.DB("s0").Exec(`SET session_replication_role = replica; UPDATE items SET val = val + 1 WHERE bucket = 42; RESET session_replication_role`)
 	p := browse(t, s.url+"#token="+token)
-	hidden := `document.querySelector("dialog .override:has([name=force])").hidden`
+	hidden := `document.querySelector("dialog td") && !document.querySelector("dialog .override")`
 
 	p.click("#ended button", "Roll back")
 	p.await(hidden)
@@ -182,15 +193,13 @@ func TestPageOffersAnOverrideOnlyAfterItsRefusal(t *testing.T) {
 	p.await(hidden)
 	p.click("dialog label", "Do not wait")
 	p.submit("Clean up")
-	p.see("dialog .override", "Delete them")
+	p.see("dialog .note.bad", "may hold a write")
 	p.leave("Back")
 
-	// The move has the refusal as its error now, so the next dialog offers the override at once.
+	// The move has the refusal as its error now, so a button offers the override.
 	p.see("#ended", "cleanup refused")
-	p.click("#ended button", "Clean up")
-	p.click("dialog label", "Do not wait")
-	p.click("dialog .override", "Delete them")
-	p.submit("Clean up")
+	p.see("#ended .note", "then press “Delete anyway”")
+	p.confirm("Delete anyway")
 	s.awaitPhase("42", "done")
 }
 
@@ -213,10 +222,10 @@ func TestPageWithTenThousandBuckets(t *testing.T) {
 	p.leave("Close")
 	p.see(".shard", "4,000 buckets · ")
 	for _, bucket := range hostile {
-		p.see(".move h3", strings.NewReplacer("\n", `\u{a}`, "\u202e", `\u{202e}`).Replace(bucket))
+		p.see(".move h3", fmt.Sprintf("%.15s", strings.NewReplacer("\n", `\u{a}`, "\u202e", `\u{202e}`).Replace(bucket)))
 	}
 	p.enter("#find input", hostile[0])
-	p.see("dialog h2", hostile[0])
+	p.see("dialog", hostile[0])
 	p.click("dialog button", "Close")
 	p.photograph("many")
 	if eval[bool](p, `!!(window.injected || document.querySelector("img"))`) {
@@ -226,7 +235,7 @@ func TestPageWithTenThousandBuckets(t *testing.T) {
 	p.click("main button", "Plan a rebalance")
 	p.click("dialog button", "Plan by count")
 	p.see("dialog", "A plan by count")
-	p.await(`document.querySelectorAll("dialog").length == 1`)
+	p.see("dialog .estimate", "disk on the target")
 	p.photograph("plan")
 	p.downloadsThePlan(c)
 	p.enter("dialog input[type=search]", "no such bucket")
@@ -238,32 +247,13 @@ func TestPageWithTenThousandBuckets(t *testing.T) {
 	if elements := eval[int](p, `document.querySelectorAll("*").length`); elements > 3000 {
 		t.Errorf("the page has %d elements", elements)
 	}
-	p.confirm("Pause all")
+	p.confirm("Pause the rebalance")
 	p.see("#rebalance .tag", "paused")
 	p.see("#rebalance td", "not begun")
 	p.fitsAPhone("rebalance")
 	p.confirm("Cancel the rest")
 	p.see("#rebalance .tag", "cancelled")
 	p.see("#rebalance", "left where they were")
-}
-
-func TestPageShowsAGroupAsOneThing(t *testing.T) {
-	t.Parallel()
-	c := twoShards(t, "")
-	s := serve(t, c)
-	c.Must("move", "42", "7", "--to", "s1", "--detach", "--hold")
-	p := browse(t, s.url)
-	p.see(".move h3", "2 buckets, group")
-	p.see(".move [aria-current]", "ready")
-	p.see(".move", "0 of 2 moved, 2 held")
-	if cards := eval[int](p, `document.querySelectorAll(".move").length`); cards != 1 {
-		t.Errorf("the group has %d cards", cards)
-	}
-	p.photograph("group")
-	p.click("main button", "Cut over")
-	p.click("dialog button[type=submit]", "Cut over")
-	p.enter("dialog input[name=token]", token)
-	p.see("#ended", "2 of 2 moved")
 }
 
 // Two owners at one epoch are what serve cannot settle by itself.
@@ -275,7 +265,14 @@ func TestPageShowsAnUnsettledBucketFirst(t *testing.T) {
 	p := browse(t, s.url)
 	p.see("#notices > .bad:first-child", "two shards accept writes for bucket 42")
 	s.awaitMetric("unsettled_buckets", positive, "two_owners")
-	p.click("#notices button", "Recover")
+	s.get("/api/servers").expect(http.StatusOK, `"kind":"two_owners"`)
+	s.post("/api/recover", `{"bucket": "42"}`).expect(http.StatusAccepted, `"obstacle":{`)
+	p.see("#notices .bad", "press “Recover”")
+	p.enter("#find input", "42")
+	p.see("dialog .facts", "two owners")
+	p.await("!" + shown("dialog", "ACTIVE"))
+	p.click("dialog button", "Recover")
+	p.see("dialog label", "Its owner shall be")
 	eval[string](p, `document.querySelector("dialog [name=owner]").value = "s0"`)
 	p.photograph("recover")
 	p.fitsAPhone("recover")

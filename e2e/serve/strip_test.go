@@ -52,7 +52,7 @@ func TestPageHasNoKeysToDrawForWholeTables(t *testing.T) {
 	p.see(".shard", "2 buckets · ")
 	p.enter("#find input", "42")
 	p.see("dialog", "Bucket 42")
-	if eval[bool](p, `!keys.hidden || !!`+shown("dialog button", "Split")) {
+	if eval[bool](p, `!!document.querySelector("#keys") || !!`+shown("dialog button", "Split")) {
 		t.Error("the page takes schemas for intervals")
 	}
 	p.click("dialog button[type=submit]", "Move")

@@ -85,24 +85,6 @@ func TestItRidesOutARestartOfTheCatalog(t *testing.T) {
 	c.AssertHolds("s1", "42", writers.Stop())
 }
 
-func TestItLeavesMovesAloneOnceTheTablesHaveChanged(t *testing.T) {
-	t.Parallel()
-	c := twoShards(t, "")
-	outdated := serve(t, c)
-	c.ExecAll(`CREATE TABLE tenants (id integer PRIMARY KEY)`)
-	c.DB("s0").Exec(`INSERT INTO tenants VALUES (42)`)
-	c.Configure(settings + "[tables.\"public.tenants\"]\nbucket_column = \"id\"")
-	mover := c.StartMove("42", "s1", pgtest.HoldAt(hook.Recorded))
-	mover.Await(hook.Recorded)
-	mover.Kill()
-	outdated.awaitLog("looking for moves: the shards, tables, hooks or [auto]")
-	outdated.get("/healthz").expect(http.StatusServiceUnavailable, "restart")
-	serve(t, c).awaitPhase("42", "moved")
-	if got := c.DB("s1").Value(`SELECT id FROM tenants`); got != "42" {
-		t.Errorf("the new table has %q on the target", got)
-	}
-}
-
 func TestLimitsHoldAcrossProcesses(t *testing.T) {
 	t.Parallel()
 	for name, limit := range map[string]struct {

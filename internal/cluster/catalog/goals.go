@@ -54,7 +54,7 @@ func (c *Catalog) update(ctx context.Context, moves []Move, edits ...edit) (now 
 		each(moves, e).queue(&batch)
 	}
 	queueMoves(&batch, &now, byID, IDs(moves))
-	err = c.DB.SendBatch(ctx, &batch).Close()
+	err = c.querier().SendBatch(ctx, &batch).Close()
 	return now, err
 }
 

@@ -51,7 +51,7 @@ func New(c *cluster.Cluster, options Options) *Control {
 	s.Scheduler = &scheduler.Scheduler{Cluster: c, Catalog: c.Catalog, Drivers: driver.New(c, log), Log: log, Observe: options.Observe, Patience: patience}
 	s.Recovery = &recovery.Service{Cluster: c, Log: log}
 	s.Goals = &goals.Service{Cluster: c, Catalog: c.Catalog, Recovery: s.Recovery, Scheduler: s.Scheduler}
-	s.Recovery.Finish = s.Goals.Finish
+	s.Recovery.Finish, s.Overview.Goals = s.Goals.Finish, s.Goals
 	s.OldCopies = &oldcopies.Service{Cluster: c, Catalog: c.Catalog, Goals: s.Goals, Recovery: s.Recovery, Log: log, Patience: patience}
 	s.Rebalances = &rebalance.Service{Cluster: c, Goals: s.Goals, Scheduler: s.Scheduler}
 	s.Buckets = &buckets.Service{Cluster: c, Recovery: s.Recovery}

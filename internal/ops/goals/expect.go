@@ -21,13 +21,15 @@ type Expected struct {
 type expectation struct {
 	Expected
 	bucket string
+	// newest, if it is set, stands for the rest: no bucket may have a move in a later group, unless that was cancelled.
+	newest int64
 }
 
 // Expecting returns a Service that refuses to act on a bucket which has changed. Each verb
 // holds the very moves that it has read against the expectation, so no other can slip in between.
 func (s *Service) Expecting(ctx context.Context, bucket string, e Expected) (*Service, error) {
 	checking := *s
-	checking.expected = &expectation{e, bucket}
+	checking.expected = &expectation{Expected: e, bucket: bucket}
 	if e.Owner != nil {
 		owner, err := s.Cluster.Owner(ctx, bucket)
 		if err != nil {
@@ -47,6 +49,14 @@ func Changed(what, how string) error {
 }
 
 func (e *expectation) check(buckets []string, past map[string]History) error {
+	if e != nil && e.newest != 0 {
+		for _, bucket := range buckets {
+			if later := past[bucket].Last(func(m catalog.Move) bool { return m.Group > e.newest && m.Phase != catalog.Cancelled }); later != nil {
+				return Changed("bucket "+refusal.Arg(bucket), describe(*later))
+			}
+		}
+		return nil
+	}
 	if e == nil || !slices.Contains(buckets, e.bucket) {
 		return nil
 	}

@@ -73,15 +73,9 @@ func (h History) Live() *catalog.Move { return h.Last(isLive) }
 
 // Finish sees moves through that can only end.
 func (s *Service) Finish(ctx context.Context, moves []catalog.Move) error {
-	var asked []catalog.Move
-	for _, goal := range []catalog.Goal{catalog.Cancel, catalog.Cutover, catalog.Hold} {
-		if some := catalog.Pick(moves, func(m catalog.Move) bool { return m.Goal == goal }); some != nil {
-			some, err := s.Catalog.SetGoal(ctx, some, goal, catalog.Options{}, true)
-			if err != nil {
-				return err
-			}
-			asked = append(asked, some...)
-		}
+	asked, err := renewGoals(ctx, s.Catalog, moves, catalog.Options{})
+	if err != nil {
+		return err
 	}
 	ended, err := s.Scheduler.Attend(ctx, asked, nil)
 	if i := slices.IndexFunc(ended, func(m catalog.Move) bool { return m.Stopped }); err == nil && i >= 0 {

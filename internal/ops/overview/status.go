@@ -11,6 +11,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/cluster/failover"
+	"github.com/bucketshift/bucketshift/internal/ops/goals"
 	"github.com/bucketshift/bucketshift/internal/ops/rebalance"
 	"github.com/bucketshift/bucketshift/internal/ops/recovery"
 	"github.com/bucketshift/bucketshift/internal/prepare/preflight"
@@ -23,6 +24,7 @@ const stayingLasts = 30 * time.Second
 // Service reads one cluster.
 type Service struct {
 	Cluster *cluster.Cluster
+	Goals   *goals.Service
 
 	mu        sync.Mutex
 	staying   string // the last answer of StayingBehind

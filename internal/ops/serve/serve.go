@@ -37,20 +37,26 @@ type Service struct {
 	Recovery *recovery.Watcher
 	Homes    *cluster.HomeKeeper
 
+	Control *control.Control
+	// Since is when its configuration was taken up.
+	Since time.Time
+
+	ctx                context.Context
+	stop               context.CancelFunc
+	announced          chan struct{} // closed once other processes can see that it runs
 	cluster            *cluster.Cluster
 	log                zerolog.Logger
-	watch              *configWatch
+	file               *configFile
 	dispatcher         *scheduler.Dispatcher
 	tick, admit, drive poll.Alarm
 	loops              sync.WaitGroup
 }
 
-// Start starts the work, and returns once other processes can see that it runs, or ctx has ended.
-// When ctx ends, its moves are left to whichever process comes next.
-func Start(ctx context.Context, c *control.Control, log zerolog.Logger) *Service {
+func start(ctx context.Context, c *control.Control, file *configFile, log zerolog.Logger) *Service {
+	ctx, stop := context.WithCancel(ctx)
 	s := &Service{
 		Sweeper: &recovery.Sweeper{Cluster: c.Cluster, Log: log}, Recovery: &recovery.Watcher{Service: c.Recovery}, Homes: cluster.NewHomeKeeper(c.Cluster, log),
-		cluster: c.Cluster, log: log, watch: &configWatch{running: c.Config},
+		Control: c, Since: time.Now(), ctx: ctx, stop: stop, announced: make(chan struct{}), cluster: c.Cluster, log: log, file: file,
 		tick: make(poll.Alarm, 1), admit: make(poll.Alarm, 1), drive: make(poll.Alarm, 1),
 	}
 	s.dispatcher = c.Scheduler.NewDispatcher(s.ended)
@@ -61,36 +67,45 @@ func Start(ctx context.Context, c *control.Control, log zerolog.Logger) *Service
 		})
 	}
 
-	announced := make(chan struct{})
-	announce := sync.OnceFunc(func() { close(announced) })
+	announce := sync.OnceFunc(func() { close(s.announced) })
 	repeat("announcing this process", time.Second, nil, func(ctx context.Context) error { return c.Catalog.StayAnnounced(ctx, announce) })
-	select {
-	case <-announced:
-	case <-ctx.Done():
-		return s
-	}
-	repeat("rebalancing", 2*scheduleInterval, s.tick, s.watch.guard(func(ctx context.Context) error {
+	repeat("rebalancing", 2*scheduleInterval, s.tick, s.guard(func(ctx context.Context) error {
 		defer s.admit.Ring()
 		return c.Rebalances.Tick(ctx)
 	}))
-	repeat("admitting moves", scheduleInterval, s.admit, s.watch.guard(s.admitMoves))
+	repeat("admitting moves", scheduleInterval, s.admit, s.guard(s.admitMoves))
 	repeat("looking for moves", scheduleInterval, s.drive, s.driveMoves)
-	repeat("cleaning up", oldcopies.CleanInterval, nil, s.watch.guard(oldcopies.NewCleaner(c.Cluster, log).Round))
-	repeat("recovering", recoverInterval, nil, s.watch.guard(s.Recovery.Round))
+	repeat("cleaning up", oldcopies.CleanInterval, nil, s.guard(oldcopies.NewCleaner(c.Cluster, log).Round))
+	repeat("recovering", recoverInterval, nil, s.guard(s.Recovery.Round))
 	repeat("watching home tables", homeInterval, nil, s.Homes.Look)
-	repeat("repairing home tables", recoverInterval, nil, s.watch.guard(s.Homes.Repair))
-	repeat("looking for orphans", sweepInterval, nil, s.Sweeper.Round)
-	repeat("looking for leftovers", leftoverInterval, nil, func(ctx context.Context) error { return c.Recovery.ClearLeftovers(ctx, false) })
+	repeat("repairing home tables", recoverInterval, nil, s.guard(s.Homes.Repair))
+	repeat("looking for orphans", sweepInterval, nil, s.guard(s.Sweeper.Round))
+	repeat("looking for leftovers", leftoverInterval, nil, s.guard(func(ctx context.Context) error { return c.Recovery.ClearLeftovers(ctx, false) }))
 	if auto := c.Config.Auto; auto != nil {
-		repeat("deciding by [auto]", min(time.Duration(auto.Every)/4, sweepInterval), nil, s.watch.guard(s.decide))
+		repeat("deciding by [auto]", min(time.Duration(auto.Every)/4, sweepInterval), nil, s.guard(s.decide))
 	}
 	return s
 }
 
-// Wait returns when the work has stopped.
-func (s *Service) Wait() {
+// guard runs a round only while the configuration is current. The supervisor logs why it is not.
+func (s *Service) guard(round func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if s.Outdated() == nil {
+			return round(ctx)
+		}
+		return nil
+	}
+}
+
+// Go runs work that outlives its request, for as long as the service does.
+func (s *Service) Go(work func(context.Context)) { s.loops.Go(func() { work(s.ctx) }) }
+
+// close returns when the work has stopped.
+func (s *Service) close() {
+	s.stop()
 	s.loops.Wait()
 	s.dispatcher.Wait()
+	s.cluster.Close()
 }
 
 // Wake saves the wait for the next round.
@@ -101,7 +116,7 @@ func (s *Service) Wake() {
 }
 
 // Outdated says why the service takes no new work, or returns nil.
-func (s *Service) Outdated() error { return s.watch.check() }
+func (s *Service) Outdated() error { return s.file.check() }
 
 func (s *Service) admitMoves(ctx context.Context) error {
 	live, err := s.cluster.Catalog.LiveGroups(ctx)
@@ -118,10 +133,9 @@ func (s *Service) admitMoves(ctx context.Context) error {
 func (s *Service) driveMoves(ctx context.Context) error {
 	live, err := s.cluster.Catalog.LiveGroups(ctx)
 	// After the moves are read: any that was made with a newer file is then seen to be so.
-	if err := s.watch.check(); err != nil {
-		return err
+	if s.Outdated() == nil {
+		s.dispatcher.Drive(ctx, live, nil)
 	}
-	s.dispatcher.Drive(ctx, live, nil)
 	return err
 }
 

@@ -2,12 +2,14 @@ package server
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/ops/goals"
 	"github.com/bucketshift/bucketshift/internal/ops/oldcopies"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/verify"
 )
 
 const (
@@ -31,13 +33,30 @@ func (s *server) verify(ctx context.Context, r verifyRequest) (detail moveDetail
 	if err != nil || !detail.Move.AtRest() {
 		return detail, err
 	}
+	detail.Report, err = s.compareCopies(ctx, []catalog.Move{detail.Move}, r.Repair)
+	return detail, err
+}
+
+// compareCopies compares the copies that moves have left with their owners, one after another.
+func (s *server) compareCopies(ctx context.Context, moves []catalog.Move, repair bool) (*verify.Report, error) {
 	comparing, cancel := context.WithTimeout(ctx, compareTimeout)
 	defer cancel()
-	detail.Report, err = s.control.OldCopies.Compare(comparing, detail.Move, r.Repair)
-	if err != nil && comparing.Err() != nil {
-		err = refusal.New(refusal.Refused, "the old copy is too large to compare in %s", compareTimeout).Then("run: bucketshift verify %s", refusal.Arg(bucket))
+	all := &verify.Report{}
+	for i, move := range moves {
+		report, err := s.control.OldCopies.Compare(comparing, move, repair)
+		if err != nil && errors.Is(comparing.Err(), context.DeadlineExceeded) {
+			return nil, refusal.New(refusal.Refused, "only %d of the %d old copies could be compared in %s", i, len(moves), compareTimeout).
+				Then("compare one at a time; for a large one, run: bucketshift verify %s", refusal.Arg(move.Bucket))
+		} else if err != nil {
+			return nil, err
+		}
+		all.Rows, all.Differences, all.Truncated = all.Rows+report.Rows, append(all.Differences, report.Differences...), all.Truncated || report.Truncated
+		if len(all.Differences) >= verify.MaxListed && i+1 < len(moves) {
+			all.Truncated = true
+			break
+		}
 	}
-	return detail, err
+	return all, nil
 }
 
 type cleanupRequest struct {
@@ -51,16 +70,21 @@ type cleanupRequest struct {
 }
 
 type cleanupResult struct {
-	Done    bool       `json:"done"`
-	Deleted int        `json:"deleted"`
-	Refused []keptCopy `json:"refused"`
+	Done    bool            `json:"done"`
+	Deleted int             `json:"deleted"`
+	Refused []refusedBucket `json:"refused"`
 }
 
-type keptCopy struct {
+type refusedBucket struct {
 	Bucket  string         `json:"bucket"`
 	Problem string         `json:"problem"`
 	Remedy  string         `json:"remedy"`
 	Option  refusal.Option `json:"option,omitempty"`
+	Advice  refusal.Advice `json:"advice,omitempty"`
+}
+
+func refusedFor(bucket string, cause *refusal.Refusal) refusedBucket {
+	return refusedBucket{bucket, cause.Problem, cause.Remedy, cause.Option, cause.Advice}
 }
 
 func (s *server) leftovers(ctx context.Context, r cleanupRequest) ([]catalog.Move, error) {
@@ -72,26 +96,27 @@ func (s *server) leftovers(ctx context.Context, r cleanupRequest) ([]catalog.Mov
 	if which == (catalog.Which{}) {
 		return nil, refusal.New(refusal.Usage, "the body names no old copy").Then(`add a bucket, id, group or shard, as in {"bucket": "42"}`)
 	}
-	if err := s.service.Outdated(); err != nil {
-		return nil, err
-	}
 	return s.control.OldCopies.Leftovers(ctx, which, r.Copies)
 }
 
 func (s *server) cleanup(ctx context.Context, r cleanupRequest) (cleanupResult, error) {
-	result := cleanupResult{Refused: []keptCopy{}}
 	moves, err := s.leftovers(ctx, r)
 	if err != nil {
-		return result, err
+		return cleanupResult{}, err
 	}
+	return s.deleteCopies(ctx, moves, oldcopies.CleanupOptions{Now: r.Now, Force: r.Force})
+}
+
+func (s *server) deleteCopies(ctx context.Context, moves []catalog.Move, options oldcopies.CleanupOptions) (_ cleanupResult, err error) {
+	result := cleanupResult{Refused: []refusedBucket{}}
 	if s.cleaning.Swap(true) {
 		return result, refusal.New(refusal.Refused, "this serve is still deleting the old copies of an earlier request").Then("try again when those are gone")
 	}
 	var cleaned oldcopies.Cleaned
 	ended := make(chan error, 1)
-	s.background(func(ctx context.Context) {
+	s.service.Go(func(ctx context.Context) {
 		var err error
-		cleaned, err = s.control.OldCopies.CleanupOf(ctx, moves, oldcopies.CleanupOptions{Now: r.Now, Force: r.Force})
+		cleaned, err = s.control.OldCopies.CleanupOf(ctx, moves, options)
 		s.log.Err(err).Msgf("a cleanup has deleted %d of %d old copies", len(cleaned.Deleted), len(moves))
 		s.cleaning.Store(false)
 		ended <- err
@@ -108,7 +133,7 @@ func (s *server) cleanup(ctx context.Context, r cleanupRequest) (cleanupResult, 
 	}
 	result.Done, result.Deleted = true, len(cleaned.Deleted)
 	for _, f := range cleaned.Refused {
-		result.Refused = append(result.Refused, keptCopy{f.Bucket, f.Cause.Problem, f.Cause.Remedy, f.Cause.Option})
+		result.Refused = append(result.Refused, refusedFor(f.Bucket, f.Cause))
 	}
 	return result, err
 }

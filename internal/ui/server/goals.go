@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
+	"github.com/bucketshift/bucketshift/internal/ops/estimate"
 	"github.com/bucketshift/bucketshift/internal/ops/goals"
 	"github.com/bucketshift/bucketshift/internal/prepare/preflight"
 	"github.com/bucketshift/bucketshift/internal/refusal"
@@ -49,6 +50,9 @@ func (r rollbackRequest) choices(reversible bool) goals.Choices {
 	return goals.Choices{PauseChoice: r.PauseChoice, CutoverChoices: r.CutoverChoices, PaceChoices: r.PaceChoices, Force: r.Force, Reversible: reversible}
 }
 
+// asField spells an option as a request does.
+func asField(field string) string { return field }
+
 // optionalBucket spells a bucket that a request may leave out.
 func (s *server) optionalBucket(ctx context.Context, written *string) (*string, error) {
 	if written == nil {
@@ -63,7 +67,7 @@ func (s *server) parse(ctx context.Context, r bucketRequest, choices goals.Choic
 	if r.Bucket == nil {
 		return "", catalog.Options{}, refusal.New(refusal.Usage, "the body names no bucket").Then(`add one, as in {"bucket": "42"}`)
 	}
-	options, err := choices.Options(func(field string) string { return field })
+	options, err := choices.Options(asField)
 	if err != nil {
 		return "", options, err
 	}
@@ -81,18 +85,57 @@ func (s *server) aim(ctx context.Context, r goalRequest, choices goals.Choices) 
 	return c, bucket, options, err
 }
 
-func (s *server) check(r *http.Request) (preflight.Report, error) {
+type finding struct {
+	preflight.Finding
+	Advice refusal.Advice `json:"advice,omitempty"`
+}
+
+type findingList struct {
+	Findings []finding `json:"findings"`
+}
+
+func findingsOf(report preflight.Report) findingList {
+	list := findingList{[]finding{}}
+	for _, f := range report.AcrossShards() {
+		list.Findings = append(list.Findings, finding{f, f.Advice()})
+	}
+	return list
+}
+
+// proposed reads the move that a query asks about.
+func (s *server) proposed(r *http.Request) (bucket, target string, err error) {
 	query := r.URL.Query()
 	if !query.Has("bucket") || !query.Has("to") {
-		return preflight.Report{}, refusal.New(refusal.Usage, "the query needs a bucket and a shard").Then("add them, as in ?bucket=42&to=s1")
+		return "", "", refusal.New(refusal.Usage, "the query needs a bucket and a shard").Then("add them, as in ?bucket=42&to=s1")
 	}
-	bucket, err := s.control.Cluster.Canon(r.Context(), query.Get("bucket"))
-	if err = cmp.Or(err, s.service.Outdated()); err != nil {
-		return preflight.Report{}, err
+	bucket, err = s.control.Cluster.Canon(r.Context(), query.Get("bucket"))
+	return bucket, query.Get("to"), cmp.Or(err, s.service.Outdated())
+}
+
+func (s *server) check(r *http.Request) (findingList, error) {
+	bucket, target, err := s.proposed(r)
+	if err != nil {
+		return findingList{}, err
 	}
-	report, err := s.control.Goals.Check(r.Context(), bucket, query.Get("to"))
-	report.Findings = append([]preflight.Finding{}, report.AcrossShards()...)
-	return report, err
+	report, err := s.control.Goals.Check(r.Context(), bucket, target)
+	return findingsOf(report), err
+}
+
+type preview struct {
+	findingList
+	Estimate *estimate.Estimate `json:"estimate"`
+}
+
+// estimate reads a bucket's rows, so it takes its turn with the other requests that measure.
+func (s *server) estimate(r *http.Request) (preview, error) {
+	bucket, target, err := s.proposed(r)
+	if err != nil {
+		return preview{}, err
+	}
+	return surveying(r.Context(), &s.surveyor, func() (preview, error) {
+		found, err := estimate.DryRun(r.Context(), s.control.Cluster, estimate.Request{Buckets: []string{bucket}, Target: target, Detach: true})
+		return preview{findingsOf(found.Report), found.Estimate}, err
+	})
 }
 
 // queuedMoves answers a request that needs one move or, for an interval, several. The move at its top is the first that is live, if any is.
@@ -123,7 +166,7 @@ func queue(ctx context.Context, ask func(context.Context, goals.Request) ([]cata
 
 func (s *server) move(ctx context.Context, r moveRequest) (queuedMoves, error) {
 	c, bucket, options, err := s.aim(ctx, r.goalRequest, r.choices(r.Reversible))
-	if err = cmp.Or(err, s.service.Outdated()); err != nil {
+	if err != nil {
 		return queuedMoves{}, err
 	}
 	if r.To == "" {

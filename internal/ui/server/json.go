@@ -7,14 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// maxBody has room for a plan of some 15,000 moves.
 const maxBody = 1 << 20
 
 // problem is a refusal as HTTP has it.
@@ -23,6 +24,7 @@ type problem struct {
 	Problem string         `json:"error"`
 	Remedy  string         `json:"remedy"`
 	Option  refusal.Option `json:"option,omitempty"`
+	Advice  refusal.Advice `json:"advice,omitempty"`
 }
 
 func newProblem(code int, text, remedy string) *problem {
@@ -36,7 +38,7 @@ func problemOf(err error) *problem {
 		return p
 	}
 	r := refusal.From(err)
-	p := &problem{http.StatusInternalServerError, r.Problem, r.Remedy, r.Option}
+	p := &problem{http.StatusInternalServerError, r.Problem, r.Remedy, r.Option, r.Advice}
 	switch {
 	case r.Status == refusal.Usage:
 		p.code = http.StatusBadRequest
@@ -59,7 +61,7 @@ func writeProblem(w http.ResponseWriter, err error) {
 	writeJSON(w, p.code, p)
 }
 
-var errTooLarge = newProblem(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d MB", maxBody>>20), "send less")
+var errTooLarge = newProblem(http.StatusRequestEntityTooLarge, fmt.Sprintf("the body is larger than %d MB", maxBody>>20), "send less; a plan of any size can be run by its id")
 
 // readJSON refuses a field that it does not know: a misspelt "hold" must not cut over. No body is an empty object.
 func readJSON[T any](w http.ResponseWriter, r *http.Request) (value T, err error) {
@@ -75,6 +77,9 @@ func readJSON[T any](w http.ResponseWriter, r *http.Request) (value T, err error
 			err = errors.New("there is more after the object")
 		}
 	}
+	if bad := badValue[T](body, err); bad != nil {
+		return value, bad
+	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
 		err = fmt.Errorf("%q cannot be a JSON %s", wrong.Field[strings.LastIndex(wrong.Field, ".")+1:], wrong.Value)
 	}
@@ -83,4 +88,20 @@ func readJSON[T any](w http.ResponseWriter, r *http.Request) (value T, err error
 			Then(`send one JSON object as /api/openapi.yaml describes it; a bucket is a string, such as "42"`)
 	}
 	return value, nil
+}
+
+// badValue finds the field whose text is no time or size, which the decoder does not name.
+func badValue[T any](body []byte, failure error) error {
+	var fields map[string]json.RawMessage
+	if failure == nil || json.Unmarshal(body, &fields) != nil {
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(fields)) {
+		alone, _ := json.Marshal(map[string]json.RawMessage{name: fields[name]}) // it has just been read
+		err := json.Unmarshal(alone, new(T))
+		if _, wrongType := errors.AsType[*json.UnmarshalTypeError](err); err != nil && !wrongType {
+			return refusal.New(refusal.Usage, "%v", err).Then("correct %s", refusal.Part{Text: name, Option: refusal.Option(name)})
+		}
+	}
+	return nil
 }

@@ -35,6 +35,7 @@ func declare(name, help string, labels ...string) metric {
 
 var (
 	catalogUpMetric              = declare("catalog_up", "1 if the catalog answered this scrape.")
+	configCurrentMetric          = declare("config_current", "0 while this process has not taken up its changed configuration file, and so takes no new work.")
 	maxRetainedWALBytesMetric    = declare("max_retained_wal_bytes", "The setting max_retained_wal.")
 	shardUpMetric                = declare("shard_up", "1 if the shard answered when it was last asked.", "shard")
 	shardRetainedWALBytesMetric  = declare("shard_retained_wal_bytes", "WAL that the slots of moves and home tables retain on the shard.", "shard")

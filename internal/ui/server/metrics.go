@@ -62,6 +62,7 @@ func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
 	var out scrape
 	err := s.readCatalog(ctx, &out)
 	out.add(catalogUpMetric, oneIf(err == nil))
+	out.add(configCurrentMetric, oneIf(s.service.Outdated() == nil))
 	out.add(maxRetainedWALBytesMetric, float64(s.control.Config.MaxRetainedWAL))
 	homes := s.service.Homes.Report()
 	out.homes(s.control.Config.ShardNames(), homes)

@@ -17,9 +17,18 @@ paths:
         "200": { description: The page., content: { text/html: {} } }
         "401": { description: "The same page, which asks for the token.", content: { text/html: {} } }
         default: &problem { $ref: "#/components/responses/Problem" }
+  /assets/{file}:
+    get:
+      summary: A script or style of the web page. It holds no data, and never needs the token
+      security: *reading
+      parameters:
+        - { name: file, in: path, required: true, schema: { type: string } }
+      responses:
+        "200": { description: The file., content: { text/javascript: {}, text/css: {} } }
+        default: *problem
   /healthz:
     get:
-      summary: Whether this process can take work, with the catalog in reach and its shards and tables current
+      summary: Whether this process can take work, with the catalog in reach and its configuration current
       security: *reading
       responses:
         "200": { description: It can., content: { text/plain: {} } }
@@ -51,7 +60,7 @@ paths:
         default: *problem
   /api/servers:
     get:
-      summary: The servers that do not answer within 3 s, and whether this process needs a restart
+      summary: The servers that do not answer within 3 s, the buckets that need recovery, and whether this process runs on its current configuration
       security: *reading
       responses:
         "200":
@@ -65,7 +74,11 @@ paths:
                   silent:
                     type: array
                     items: { type: object, properties: { server: { type: string }, problem: { type: string }, remedy: { type: string } } }
-                  outdated: { type: string, nullable: true, description: Why it takes no new work. }
+                  outdated: { type: string, nullable: true, description: "Why it has not taken up its changed configuration file. Until it has, it takes no new work and refuses every POST." }
+                  outdated_remedy: { type: string }
+                  configured_at: { type: string, format: date-time, description: When it took up the configuration that it runs on. }
+                  closed: { type: array, items: { type: string }, description: The shards that plans put no bucket on. }
+                  unsettled: { type: array, items: { $ref: "#/components/schemas/Unsettled" }, description: Up to 100 of the buckets that this process has found to need recovery. }
         default: *problem
   /api/moves:
     get:
@@ -102,6 +115,76 @@ paths:
                   report: { $ref: "#/components/schemas/Report" }
         default: *problem
 
+  /api/groups:
+    get:
+      summary: Up to 100 live groups, with the actions that each takes. A move that goes alone is a group of one, and members that are alike are summed up
+      security: *reading
+      parameters:
+        - { name: ended, in: query, allowEmptyValue: true, schema: { type: string }, description: "Instead the 20 that ended last, and up to 20 with a copy that waits for a person." }
+      responses:
+        "200":
+          description: The groups, first those that have stopped and then those that have begun.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [groups]
+                properties:
+                  groups: { type: array, items: { $ref: "#/components/schemas/GroupWithMembers" } }
+                  live_groups: *integer
+                  live_buckets: *integer
+                  last_event: { type: integer, format: int64, description: Rises with each step of any move. }
+        default: *problem
+  /api/groups/{id}:
+    get:
+      summary: One group, with each of its members, its history and the keys that differ
+      security: *reading
+      parameters:
+        - { name: id, in: path, required: true, schema: *integer }
+        - { name: move, in: query, schema: *integer, description: "Only this member, and the actions that it takes by itself." }
+      responses:
+        "200":
+          description: The group, and its 500 latest steps.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [group, history, report]
+                properties:
+                  group: { $ref: "#/components/schemas/GroupWithMembers" }
+                  history:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        at: { type: string, format: date-time }
+                        text: { type: string }
+                        count: { type: integer, description: The buckets that took this step; 0 for the whole group. }
+                        names: &names { type: array, items: { type: string }, description: The first five of the buckets. }
+                  report: { $ref: "#/components/schemas/Report" }
+        default: *problem
+  /api/scope:
+    get:
+      summary: The moves that an action would touch now, and the id by which /api/act names them
+      security: *reading
+      parameters:
+        - { name: action, in: query, required: true, schema: { $ref: "#/components/schemas/Action" } }
+        - { name: group, in: query, schema: *integer }
+        - { name: move, in: query, schema: *integer, description: Only this member of the group. }
+        - { name: shard, in: query, schema: { type: string }, description: "In place of a group, for a cleanup of the old copies on this shard." }
+      responses:
+        "200":
+          description: The scope.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, moves]
+                properties:
+                  id: { type: string, description: Changes whenever the moves or their goals do. }
+                  moves: { type: array, items: { $ref: "#/components/schemas/Member" } }
+        default: *problem
+
   /api/check:
     get:
       summary: What the check of a move would find. It records nothing
@@ -118,7 +201,7 @@ paths:
                 type: object
                 required: [findings]
                 properties:
-                  findings:
+                  findings: &findings
                     type: array
                     items:
                       type: object
@@ -127,10 +210,25 @@ paths:
                         shard: { type: string }
                         problem: { type: string }
                         remedy: { type: string }
+                        advice: &advice { $ref: "#/components/schemas/Advice" }
                         option: &option
                           type: string
                           enum: [force, allow_unguarded, allow_shared_drift, max_copy_rate, throttle_writers]
                           description: The field of a request that the remedy names, if it names one.
+        default: *problem
+  /api/estimate:
+    get:
+      summary: What `move --dry-run` finds and estimates. It reads the bucket's rows and takes some seconds, and changes nothing
+      security: *reading
+      parameters:
+        - { name: bucket, in: query, required: true, schema: { type: string } }
+        - { name: to, in: query, required: true, schema: { type: string } }
+      responses:
+        "200":
+          description: The findings, and the estimate unless errors kept it from being made.
+          content:
+            application/json:
+              schema: { type: object, required: [findings, estimate], properties: { findings: *findings, estimate: { $ref: "#/components/schemas/Estimate" } } }
         default: *problem
   /api/move:
     post:
@@ -220,9 +318,50 @@ paths:
                 properties:
                   done: { type: boolean, description: False if it goes on after 10 s; the moves then show the outcome. }
                   deleted: *integer
-                  refused:
+                  refused: &refused
                     type: array
-                    items: { type: object, properties: { bucket: *bucket, problem: { type: string }, remedy: { type: string }, option: *option } }
+                    items: { type: object, properties: { bucket: *bucket, problem: { type: string }, remedy: { type: string }, advice: *advice, option: *option } }
+        default: *problem
+  /api/act:
+    post:
+      summary: Act on exactly the moves that /api/scope has listed. If it would list others now, the answer is 409 and CHANGED
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [action, scope]
+              properties:
+                action: { $ref: "#/components/schemas/Action" }
+                group: *integer
+                move: { type: integer, format: int64, description: Only this member of the group. }
+                shard: { type: string, description: "In place of a group, for a cleanup of the old copies on this shard." }
+                scope: { type: string, description: "The id that /api/scope has answered for the same action, group, move and shard." }
+                hold: { type: boolean, description: "With retry or move: stay in sync at ready." }
+                now: { type: boolean, description: "With cleanup: do not wait for keep_source." }
+                send: { type: boolean, description: "With cleanup: first copy the rows that had stayed behind to their owner." }
+                force: *force
+                timeout: *timeout
+                allow_unguarded: *unguarded
+                allow_shared_drift: *drift
+                max_pause: *pause
+                copy_workers: *workers
+                max_copy_rate: *rate
+                throttle_writers: *throttle
+      responses:
+        "202":
+          description: The goals are set, or the old copies are deleted or compared.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [done, touched, refused]
+                properties:
+                  done: { type: boolean, description: False if a cleanup goes on after 10 s. }
+                  touched: *integer
+                  refused: *refused
+                  report: { $ref: "#/components/schemas/Report" }
         default: *problem
   /api/pause:
     post:
@@ -374,15 +513,15 @@ paths:
           content: { application/json: { schema: { type: object, required: [run], properties: { run: { $ref: "#/components/schemas/Run" } } } } }
         default: *problem
     post:
-      summary: Run these moves, the smallest first as a canary. A move that no longer fits the routes refuses them all
+      summary: Run a plan or the moves given, the smallest first as a canary. A move that no longer fits the routes refuses them all
       requestBody:
         required: true
         content:
           application/json:
             schema:
               type: object
-              required: [moves]
               properties:
+                plan: &planID { type: string, description: "The id of one of the 8 latest answers of this process to /api/plan, in place of moves. The answer then has only 100 steps." }
                 moves: &plannedMoves { type: array, items: { $ref: "#/components/schemas/PlannedMove" } }
       responses: &run
         "202": { description: The run as it stands now., content: { application/json: { schema: { $ref: "#/components/schemas/Run" } } } }
@@ -398,13 +537,13 @@ paths:
           description: The answer, and each obstacle with its remedy.
           content:
             application/json:
-              schema: { type: object, properties: { shard: *string, safe_to_remove: { type: boolean }, obstacles: { type: array, items: *string } } }
+              schema: { type: object, properties: { shard: *string, safe_to_remove: { type: boolean }, obstacles: { type: array, items: *string }, advice: { type: array, items: *advice } } }
         default: *problem
     post:
-      summary: Empty a shard, as a rebalance. Without moves it makes its own plan
+      summary: Empty a shard, as a rebalance. Without a plan or moves it makes its own plan
       requestBody:
         required: true
-        content: { application/json: { schema: { type: object, required: [shard], properties: { shard: *string, moves: *plannedMoves } } } }
+        content: { application/json: { schema: { type: object, required: [shard], properties: { shard: *string, plan: *planID, moves: *plannedMoves } } } }
       responses: *run
   /api/rebalance/pause:
     post:
@@ -451,18 +590,8 @@ paths:
                       type: object
                       properties:
                         { home: *string, shard: *string, resubscribed: { type: boolean }, inserted: { type: integer }, updated: { type: integer }, deleted: { type: integer } }
-                  unsettled: &unsettled
-                    type: array
-                    items:
-                      type: object
-                      required: [bucket, shard, kind, problem, remedy]
-                      properties:
-                        bucket: *bucket
-                        shard: *string
-                        kind: { type: string, enum: [two_owners, in_doubt, no_owner, behind] }
-                        problem: *string
-                        remedy: *string
-                        needs_owner: { type: boolean, description: The guards show no owner; recover needs one named }
+                  unsettled: &unsettled { type: array, items: { $ref: "#/components/schemas/Unsettled" } }
+                  obstacle: { $ref: "#/components/schemas/Refusal" }
         default: *problem
   /api/waive:
     post:
@@ -485,8 +614,59 @@ components:
         409 refused; 413 too large; 500 failed; 503 a server does not answer, or too many requests.
       content:
         application/json:
-          schema: { type: object, required: [error, remedy], properties: { error: *string, remedy: *string, option: *option } }
+          schema: { type: object, required: [error, remedy], properties: { error: *string, remedy: *string, advice: *advice, option: *option } }
   schemas:
+    Action:
+      type: string
+      enum: [retry, resume, repair, cutover, hold, move, rollback, verify, tune, pause, cancel, cleanup, force_cleanup]
+      description: >
+        retry starts a stopped group again, each move with the goal that it had. move queues new moves for the members that were cancelled.
+        force_cleanup deletes only the copies that a cleanup has refused because they may hold a write.
+    Advice:
+      type: array
+      description: A remedy in parts, whose texts add up to it. A part with an action or an option is a command or a flag.
+      items:
+        type: object
+        required: [text]
+        properties:
+          text: *string
+          action: { type: string, description: "What the command does: an action of /api/act, or recover, resume_rebalance or cancel_rebalance." }
+          option: { type: string, description: The field of a request that stands for the flag. }
+          value: { type: string, description: The value that the remedy gives that field. }
+          imperative: { type: boolean, description: 'The text begins with "run:".' }
+    Refusal:
+      type: object
+      nullable: true
+      properties:
+        status: { type: integer, description: The exit status that a command would have. }
+        problem: *string
+        remedy: *string
+        advice: *advice
+        option: *option
+    Unsettled:
+      type: object
+      required: [bucket, shard, kind, problem, remedy]
+      properties:
+        bucket: *bucket
+        shard: *string
+        kind: { type: string, enum: [two_owners, in_doubt, no_owner, behind] }
+        problem: *string
+        remedy: *string
+        advice: *advice
+        needs_owner: { type: boolean, description: The guards show no owner; recover needs one named }
+    Estimate:
+      type: object
+      nullable: true
+      properties:
+        rows: *integer
+        disk_bytes: { type: integer, format: int64, description: On the target. }
+        wal_bytes: { type: integer, format: int64, description: On the target. }
+        seconds: { type: number }
+        pause_ms: { type: number }
+        bases:
+          type: object
+          description: What each figure rests on.
+          properties: { rows: *string, disk: *string, wal: *string, time: *string, pause: *string }
     Route:
       type: object
       required: [bucket, shard, epoch, state]
@@ -557,6 +737,7 @@ components:
         waiting_for: { type: string, nullable: true, description: "The cause of a wait, with the blocking pids." }
         remedy: { type: string, description: What you can do about waiting_for. }
         option: *option
+        advice: *advice
         obstacle: { type: string, description: "What would refuse the cutover until you remove it." }
         comparing: { type: boolean, description: A `verify` has not finished yet. }
         copy_kept: { type: boolean, description: "`cancel` has left the rows on the target, since they may hold a write that the owner lacks." }
@@ -578,7 +759,7 @@ components:
     Group:
       type: object
       required: [id, source, target, live, buckets, moved, phase]
-      properties:
+      properties: &groupProperties
         id: *integer
         source: *string
         target: *string
@@ -613,12 +794,45 @@ components:
         waiting_for: *maybeString
         remedy: *string
         option: *option
+        advice: *advice
         obstacle: *string
         ended_at: *time
         copy_kept: *boolean
         standby_trouble: *string
         driver: *driver
         created_at: *time
+    GroupWithMembers:
+      type: object
+      required: [id, members, offers]
+      properties:
+        <<: *groupProperties
+        members: { type: array, items: { $ref: "#/components/schemas/Member" } }
+        offers:
+          type: array
+          description: The actions that it takes now, and how many buckets each would touch.
+          items: { type: object, properties: { action: { $ref: "#/components/schemas/Action" }, buckets: *integer } }
+    Member:
+      type: object
+      description: A move of a group. Where members are summed up, it is the first of those that are alike.
+      properties:
+        id: *integer
+        group: *integer
+        bucket: *bucket
+        source: *string
+        target: *string
+        phase: { type: string }
+        goal: { type: string, enum: [hold, cutover, cancel] }
+        live: { type: boolean }
+        stopped: { type: boolean, description: An error keeps it from going on until a retry or a cancel. }
+        paused: { type: boolean }
+        rollback: { type: boolean }
+        way_back: { type: boolean, description: It keeps the old copy of a reversible move in sync. }
+        copy_kept: { type: boolean }
+        failure: { $ref: "#/components/schemas/Refusal" }
+        superseded: { type: boolean, description: "The bucket has had another move since this one ended, or one of its shards has been removed." }
+        count: { type: integer, description: The moves that it stands for. }
+        names: *names
+        causes: { type: integer, description: How many different problems those moves have. }
     Report:
       type: object
       nullable: true
@@ -650,6 +864,8 @@ components:
       type: object
       required: [by, shards, moves, bytes]
       properties:
+        id: { type: string, description: "By which /api/rebalance or /api/drain runs it, whatever its size." }
+        estimate: { $ref: "#/components/schemas/Estimate" }
         by: *string
         drain: *string
         spread:
@@ -699,6 +915,7 @@ components:
         moves_skipped: *integer
         bytes_total: *integer
         bytes_done: *integer
+        failure: { $ref: "#/components/schemas/Refusal" }
         error: *maybeString
         created_at: *time
         ended_at: *maybeTime

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -47,7 +48,7 @@ type sizeList struct {
 func (s *server) sizes(r *http.Request) (sizeList, error) {
 	kept := &s.surveyor
 	return surveying(r.Context(), kept, func() (sizeList, error) {
-		again := r.URL.Query().Has("fresh") && kept.err == nil && time.Since(kept.sizes.MeasuredAt) > sizesLeast
+		again := r.URL.Query().Has("fresh") && (kept.err != nil || time.Since(kept.sizes.MeasuredAt) > sizesLeast)
 		if time.Now().Before(kept.until) && !again && !s.retiledSince(r.Context(), kept.sizes) {
 			return kept.sizes, kept.err
 		}
@@ -74,19 +75,23 @@ func (s *server) retiledSince(ctx context.Context, sizes sizeList) bool {
 	})
 }
 
-func (s *server) plan(r *http.Request) (*rebalance.Plan, error) {
+func (s *server) plan(r *http.Request) (namedPlan, error) {
 	query := r.URL.Query()
 	request := rebalance.Request{By: planner.Measure(query.Get("by")), Threshold: rebalance.DefaultThreshold, Drain: query.Get("drain")}
 	if request.By == planner.ByLoad {
-		return nil, refusal.New(refusal.Usage, "a plan by load makes a slot on each shard, which a GET must not do").Then("run: bucketshift plan --by load")
+		return namedPlan{}, refusal.New(refusal.Usage, "a plan by load makes a slot on each shard, which a GET must not do").Then("run: bucketshift plan --by load")
 	}
 	if query.Has("threshold") {
 		var err error
 		if request.Threshold, err = strconv.ParseFloat(query.Get("threshold"), 64); err != nil {
-			return nil, refusal.New(refusal.Usage, "the threshold is not a number").Then("give a fraction, such as 0.1")
+			return namedPlan{}, refusal.New(refusal.Usage, "the threshold is not a number").Then("give a fraction, such as 0.1")
 		}
 	}
-	return s.planning(r.Context(), func() (*rebalance.Plan, error) { return rebalance.Make(r.Context(), s.control.Cluster, request) })
+	plan, err := s.planning(r.Context(), func() (*rebalance.Plan, error) { return rebalance.Make(r.Context(), s.control.Cluster, request) })
+	if err != nil {
+		return namedPlan{}, err
+	}
+	return s.plans.keep(plan), nil
 }
 
 const briefSteps = 100
@@ -104,13 +109,16 @@ func (s *server) rebalance(r *http.Request) (latestRun, error) {
 	return latestRun{run}, err
 }
 
-// rebalanceRequest carries the moves themselves, so that what runs is what somebody has read.
+// rebalanceRequest names a plan that was shown, or carries the moves themselves, so that what runs is what somebody has read.
 type rebalanceRequest struct {
-	Moves []rebalance.Move `json:"moves"`
+	Plan  string           `json:"plan,omitempty"`
+	Moves []rebalance.Move `json:"moves,omitempty"`
 }
 
 func (s *server) startRebalance(ctx context.Context, r rebalanceRequest) (*rebalance.Run, error) {
-	return s.start(ctx, func() (*rebalance.Plan, error) { return rebalance.Listed(r.Moves).Plan(ctx, s.control.Cluster) })
+	return s.start(ctx, r, func(moves []rebalance.Move) (*rebalance.Plan, error) {
+		return rebalance.Listed(moves).Plan(ctx, s.control.Cluster)
+	})
 }
 
 // planning refuses while the configuration is outdated, since the plan would leave a new shard out.
@@ -121,31 +129,40 @@ func (s *server) planning(ctx context.Context, plan func() (*rebalance.Plan, err
 	return surveying(ctx, &s.surveyor, plan)
 }
 
-func (s *server) start(ctx context.Context, planned func() (*rebalance.Plan, error)) (*rebalance.Run, error) {
-	plan, err := s.planning(ctx, planned)
+func (s *server) start(ctx context.Context, r rebalanceRequest, planned func([]rebalance.Move) (*rebalance.Plan, error)) (*rebalance.Run, error) {
+	moves, err := s.plans.movesOf(r)
 	if err != nil {
 		return nil, err
 	}
-	if len(plan.Moves) == 0 {
-		return nil, refusal.New(refusal.Refused, "the plan has no move left to make").Then("send the moves of /api/plan")
+	plan, err := s.planning(ctx, func() (*rebalance.Plan, error) { return planned(moves) })
+	// The file may have changed while the shards were measured.
+	if err = cmp.Or(err, s.service.Outdated()); err != nil {
+		return nil, err
 	}
-	return rebalance.Start(ctx, s.control.Cluster, plan, rebalance.Options{})
+	if len(plan.Moves) == 0 {
+		return nil, refusal.New(refusal.Refused, "the plan has no move left to make").Then("plan again")
+	}
+	run, err := rebalance.Start(ctx, s.control.Cluster, plan, rebalance.Options{})
+	if run != nil && r.Plan != "" {
+		run.Steps = run.Steps[:min(len(run.Steps), briefSteps)]
+	}
+	return run, err
 }
 
 type drainRequest struct {
-	Shard string           `json:"shard"`
-	Moves []rebalance.Move `json:"moves,omitempty"`
+	Shard string `json:"shard"`
+	rebalanceRequest
 }
 
 func (s *server) drain(ctx context.Context, r drainRequest) (*rebalance.Run, error) {
 	if _, err := s.control.Config.Shard(r.Shard); err != nil {
 		return nil, err
 	}
-	return s.start(ctx, func() (*rebalance.Plan, error) {
-		if r.Moves == nil {
+	return s.start(ctx, r.rebalanceRequest, func(moves []rebalance.Move) (*rebalance.Plan, error) {
+		if moves == nil {
 			return rebalance.Make(ctx, s.control.Cluster, rebalance.Request{Threshold: rebalance.DefaultThreshold, Drain: r.Shard})
 		}
-		return rebalance.Listed(r.Moves).Drain(ctx, s.control.Cluster, r.Shard)
+		return rebalance.Listed(moves).Drain(ctx, s.control.Cluster, r.Shard)
 	})
 }
 

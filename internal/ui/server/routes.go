@@ -1,11 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
 	"net/http"
 	"reflect"
+	"strings"
 
 	"golang.org/x/sync/semaphore"
 
@@ -28,6 +30,7 @@ type route struct {
 func (s *server) routes() []route {
 	return []route{
 		{method: http.MethodGet, path: "/{$}", handle: func(w http.ResponseWriter, _ *http.Request) { writePage(w, http.StatusOK) }},
+		{method: http.MethodGet, path: assetsPath + "{file}", handle: writeAsset},
 		{method: http.MethodGet, path: "/metrics", handle: s.metrics},
 		{method: http.MethodGet, path: "/healthz", handle: s.health},
 		{method: http.MethodGet, path: "/api/openapi.yaml", handle: writeOpenAPI},
@@ -35,7 +38,12 @@ func (s *server) routes() []route {
 		get(s, "/api/servers", s.servers),
 		get(s, "/api/moves", s.moves),
 		get(s, "/api/moves/{id}", s.oneMove),
+		get(s, "/api/groups", s.groups),
+		get(s, "/api/groups/{id}", s.oneGroup),
+		get(s, "/api/scope", s.scope),
+		post(s, "/api/act", s.act),
 		get(s, "/api/check", s.check),
+		get(s, "/api/estimate", s.estimate),
 		post(s, "/api/move", s.move),
 		post(s, "/api/cutover", s.cutover),
 		post(s, "/api/verify", s.verify),
@@ -80,7 +88,7 @@ func post[In, Out any](s *server, path string, change func(context.Context, In) 
 	return route{http.MethodPost, path, reflect.TypeFor[In](), reflect.TypeFor[Out](), func(w http.ResponseWriter, r *http.Request) {
 		var out Out
 		in, err := readJSON[In](w, r)
-		if err == nil {
+		if err = cmp.Or(err, s.service.Outdated()); err == nil {
 			out, err = change(r.Context(), in)
 		}
 		if err != nil {
@@ -93,6 +101,9 @@ func post[In, Out any](s *server, path string, change func(context.Context, In) 
 			entry.Int64("move", move.ID).Str("bucket", move.Bucket)
 		case queuedMoves:
 			entry.Int64("move", move.ID).Str("bucket", move.Bucket)
+		}
+		if order, is := any(in).(actRequest); is {
+			entry.Str("action", string(order.Action)).Int64("group", order.Group)
 		}
 		entry.Msg("POST " + path)
 		s.service.Wake()
@@ -140,6 +151,11 @@ func (s *server) handler() http.Handler {
 
 func refuse(w http.ResponseWriter, r *http.Request, p *problem) {
 	if p.code == http.StatusUnauthorized {
+		// A browser cannot send a token for the page's scripts, which are the same for everyone.
+		if r.Method == http.MethodGet && strings.HasPrefix(r.URL.Path, assetsPath) {
+			writeAsset(w, r)
+			return
+		}
 		w.Header().Set("WWW-Authenticate", `Bearer realm="bucketshift"`)
 		// A browser cannot send a token with an address. The page holds no data, and asks for one.
 		if r.Method == http.MethodGet && r.URL.Path == "/" {

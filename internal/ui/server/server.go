@@ -83,25 +83,41 @@ func (l *Listener) URL() string {
 // Close gives the port up.
 func (l *Listener) Close() error { return l.socket.Close() }
 
+// server answers for one service, and so for one configuration.
 type server struct {
 	control  *control.Control
 	service  *serve.Service
 	log      zerolog.Logger
 	access   access
 	surveyor surveyor
-	// background runs work that outlives its request, for as long as the server lives.
-	background func(work func(context.Context))
-	cleaning   atomic.Bool // one cleanup runs at a time
+	plans    *plans
+	cleaning atomic.Bool // one cleanup runs at a time
 }
 
-// Serve works until the context ends, and leaves its moves to whichever process comes next.
-// It calls ready once other processes can see that it runs.
-func (l *Listener) Serve(ctx context.Context, c *control.Control, logger zerolog.Logger, ready func()) error {
+// handler gives each request to the server of the current service. Only the plans outlast a change of the configuration.
+func (l *Listener) handler(supervisor *serve.Supervisor, logger zerolog.Logger) http.Handler {
+	var mu sync.Mutex
+	var served *serve.Service
+	var handler http.Handler
+	shown := &plans{}
+	handlerOf := func(service *serve.Service) http.Handler {
+		mu.Lock()
+		defer mu.Unlock()
+		if served != service {
+			s := &server{control: service.Control, service: service, log: logger, access: l.access, surveyor: surveyor{lock: semaphore.NewWeighted(1)}, plans: shown}
+			served, handler = service, s.handler()
+		}
+		return handler
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		supervisor.With(r.Context(), func(ctx context.Context, service *serve.Service) { handlerOf(service).ServeHTTP(w, r.WithContext(ctx)) })
+	})
+}
+
+// Serve answers requests until the context ends. It calls ready once it does.
+func (l *Listener) Serve(ctx context.Context, supervisor *serve.Supervisor, logger zerolog.Logger, ready func()) error {
 	ctx, stop := context.WithCancel(ctx)
-	s := &server{control: c, service: serve.Start(ctx, c, logger), log: logger, access: l.access, surveyor: surveyor{lock: semaphore.NewWeighted(1)}}
 	var group sync.WaitGroup
-	s.background = func(work func(context.Context)) { group.Go(func() { work(ctx) }) }
-	defer s.service.Wait()
 	defer group.Wait()
 	defer stop()
 	if ctx.Err() != nil {
@@ -109,7 +125,7 @@ func (l *Listener) Serve(ctx context.Context, c *control.Control, logger zerolog
 	}
 
 	web := &http.Server{
-		Handler:           s.handler(),
+		Handler:           l.handler(supervisor, logger),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ErrorLog:          log.New(logger.With().Str(zerolog.LevelFieldName, zerolog.LevelWarnValue).Logger(), "", 0),
 		ReadHeaderTimeout: 5 * time.Second, ReadTimeout: 10 * time.Second, WriteTimeout: requestTimeout + 10*time.Second, IdleTimeout: time.Minute,

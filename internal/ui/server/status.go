@@ -4,7 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
@@ -13,7 +15,7 @@ import (
 	"github.com/bucketshift/bucketshift/verify"
 )
 
-const recentMoves = 20
+const recentMoves, listedUnsettled = 20, 100
 
 func (s *server) health(w http.ResponseWriter, r *http.Request) {
 	if err := s.control.Catalog.Ping(r.Context()); err != nil {
@@ -54,14 +56,23 @@ func (s *server) status(r *http.Request) (cluster.Status, error) {
 }
 
 type serverList struct {
-	Silent   []overview.Silence `json:"silent"`
-	Outdated *string            `json:"outdated"`
+	Silent         []overview.Silence  `json:"silent"`
+	Outdated       *string             `json:"outdated"`
+	OutdatedRemedy string              `json:"outdated_remedy,omitempty"`
+	ConfiguredAt   time.Time           `json:"configured_at"`
+	Closed         []string            `json:"closed"`
+	Unsettled      []cluster.Unsettled `json:"unsettled"`
 }
 
+// servers has what must be seen within seconds. The unsettled buckets are those that the service has found, so no guard is read.
 func (s *server) servers(r *http.Request) (serverList, error) {
-	list := serverList{Silent: s.control.Overview.Silent(r.Context())}
+	cfg := s.control.Config
+	list := serverList{Silent: s.control.Overview.Silent(r.Context()), ConfiguredAt: s.service.Since}
+	list.Closed = slices.DeleteFunc(cfg.ShardNames(), func(name string) bool { return !cfg.Placement[name].Closed })
+	unsettled, _ := s.service.Recovery.Totals()
+	list.Unsettled = append([]cluster.Unsettled{}, unsettled[:min(len(unsettled), listedUnsettled)]...)
 	if err := s.service.Outdated(); err != nil {
-		list.Outdated = &refusal.From(err).Problem
+		list.Outdated, list.OutdatedRemedy = &refusal.From(err).Problem, refusal.From(err).Remedy
 	}
 	return list, nil
 }
