@@ -174,7 +174,7 @@ func TestCancelOfOneBucketCostsTheOthersNoWork(t *testing.T) {
 		move.Await(at.step)
 		chunks = c.DB("s1").Int("SELECT count(*) FROM bucketshift.chunk")
 		cancel := c.Start([]string{"cancel", at.bucket})
-		c.AwaitWaitingFor("1000", "which a cancel lets end")
+		c.AwaitWaitingFor("1000", "to finish, before the cancel")
 		move.Release(at.step)
 		cancel.Wait().Expect(refusal.Done)
 	}

@@ -26,7 +26,7 @@ func TestATenantThatAlwaysHasALongTransactionIsToldItsMaxPause(t *testing.T) {
 			return nil
 		})()
 	}
-	c.Run("check", bucket, "--to", "s1").Expect(refusal.Done, "the fence waits 100ms", "bucketshift move 42 --to s1 --max-pause ")
+	c.Run("check", bucket, "--to", "s1").Expect(refusal.Done, "a cutover waits only 100ms", "bucketshift move 42 --to s1 --max-pause ")
 	c.Run("move", bucket, "--to", "s1", "--max-pause", "2m").Expect(refusal.Usage, "--max-pause is 2m")
 
 	c.Hold(bucket, "s1")

@@ -66,7 +66,7 @@ func (c *Cluster) canonInterval(ctx context.Context, written string) (string, er
 // Point reads one as a user has written it.
 func (c *Cluster) Point(ctx context.Context, written string) (keyspace.Point, error) {
 	if unspellable(written) {
-		return keyspace.Point{}, refusal.New(refusal.Usage, "that cannot be a point").Then("give UTF-8 text of at most %d bytes", maxBucketBytes)
+		return keyspace.Point{}, refusal.New(refusal.Usage, "that is not a valid split point").Then("give UTF-8 text of at most %d bytes", maxBucketBytes)
 	}
 	spelled, err := c.spell(ctx, written)
 	if err != nil {
@@ -74,7 +74,7 @@ func (c *Cluster) Point(ctx context.Context, written string) (keyspace.Point, er
 	}
 	point, err := c.Space.Bound(spelled)
 	if err != nil {
-		return point, refusal.New(refusal.Usage, "cannot split at %s: %v", refusal.Arg(written), err).Then("give a point such as the buckets' names have")
+		return point, refusal.New(refusal.Usage, "cannot split at %s: %v", refusal.Arg(written), err).Then("give a point in the form that the buckets' names use")
 	}
 	return point, nil
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // ErrLive means that a bucket has a live move already.
-var ErrLive = errors.New("the bucket has a live move")
+var ErrLive = errors.New("the bucket is already moving")
 
 // queueInsert records moves between the same shards as one group. Its id is above the one named, even in a catalog that was restored from a backup.
 // It breaks a unique index if a bucket has a live move.

@@ -99,7 +99,7 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 	}
 	if slices.ContainsFunc(v.close, func(f fact) bool { return f.Epoch == lead.Epoch && lead.Owns() }) {
 		v.close = nil
-		choose("nothing shows which is the later")
+		choose("nothing shows which is the later owner")
 	}
 	if v.close != nil || v.obstacle != nil {
 		return v

@@ -281,7 +281,7 @@ func (r *recovery) withdraw(ctx context.Context, verdicts []verdict) error {
 	}
 	for shard, seen := range byShard {
 		if err := r.onShard(ctx, shard, func(conn *pgx.Conn) error { return r.withdrawOn(ctx, conn, seen, of) }); err != nil {
-			return fmt.Errorf("withdrawing the offer on %s: %w", shard, err)
+			return fmt.Errorf("withdrawing the cutover's token on %s: %w", shard, err)
 		}
 	}
 	return nil
@@ -343,7 +343,7 @@ func (r *recovery) open(ctx context.Context, verdicts []verdict) error {
 		case f.doubt: // its other segments are blocked, or will close it
 		default:
 			if err := r.cut(ctx, f, segments); err != nil {
-				return fmt.Errorf("cutting the guard on %s: %w", f.shard, err)
+				return fmt.Errorf("splitting the guard row on %s: %w", f.shard, err)
 			}
 		}
 	}

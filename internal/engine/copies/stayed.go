@@ -86,7 +86,7 @@ func (s Stayed) digestSuspects(ctx context.Context, before Records) error {
 
 // Refusal is that of a bucket whose owner lacks such rows.
 func (l Lack) Refusal(bucket, shard, owner string) *refusal.Refusal {
-	return refusal.New(refusal.Refused, "bucket %s has left rows on %s: %s had stayed behind, came into it by a new rule or column, and are not on %s",
+	return refusal.New(refusal.Refused, "bucket %s has left rows on %s: %s had stayed behind, joined the bucket by a new rule or column, and are not on %s",
 		refusal.Arg(bucket), shard, l, owner).Then("to copy them there and then delete the old copy, %s",
 		refusal.Run(refusal.Cleanup, "cleanup %s --now", refusal.Arg(bucket)).With(refusal.Send, ""))
 }

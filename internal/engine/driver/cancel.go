@@ -76,7 +76,7 @@ func keptCopy(m catalog.Move, obstacle error) string {
 		return fmt.Sprintf("the copy on %s is kept: %s", m.Target, refusal.From(obstacle).Problem)
 	}
 	return fmt.Sprintf("the copy on %s is kept, since it may hold a write that %s lacks: %s; bucketshift verify %s lists the keys that differ; "+
-		"rescue the write, then run: bucketshift cleanup %[4]s --now --force", m.Target, m.Source, obstacle, refusal.Arg(m.Bucket))
+		"copy any such write to the owner, then run: bucketshift cleanup %[4]s --now --force", m.Target, m.Source, obstacle, refusal.Arg(m.Bucket))
 }
 
 // release returns the source's guards to ACTIVE.

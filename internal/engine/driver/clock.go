@@ -80,14 +80,14 @@ func (g *goals) isLate(m *catalog.Move, stalled time.Duration) bool {
 func (g *goals) timedOut(m *catalog.Move, awaited string) *refusal.Refusal {
 	bucket := refusal.Arg(m.Bucket)
 	cutover, timeout := refusal.Run(refusal.Cutover, "cutover %s", bucket), refusal.Flag(refusal.Timeout)
-	r := refusal.New(refusal.Refused, "the cutover of bucket %s was given up; its time ran out in the phase %s, with nothing in its way", bucket, g.group.Phase).
+	r := refusal.New(refusal.Refused, "the cutover of bucket %s was given up; --timeout passed in the phase %s, though nothing was blocking it", bucket, g.group.Phase).
 		Then("the move is held; %s, with a longer %s", cutover, timeout)
 	if obstacle := cmp.Or(g.clock.obstacles[m.Bucket], awaited); obstacle != "" {
 		r = refusal.New(refusal.Refused, "the cutover of bucket %s was given up; it was waiting for %s", bucket, obstacle).
 			Then("the move is held; when that is over, %s (with a longer %s, if need be)", cutover, timeout)
 	}
 	if pause := g.clock.advised[m.Bucket]; pause > m.Options.MaxPause(g.config.MaxPause) {
-		r = r.Then("%s\n  its tries have needed a longer max_pause; if its writers can wait that long, %s", r.Advised(), cutover.With(refusal.MaxPause, pause.String()))
+		r = r.Then("%s\n  its attempts have needed a longer max_pause; if its writers can wait that long, %s", r.Advised(), cutover.With(refusal.MaxPause, pause.String()))
 	}
 	return r
 }

@@ -213,7 +213,7 @@ func (d *driver) pauseAfter(ctx context.Context, cause error, pauses *retry.Back
 		remedy = monitor.BringServerBack
 	}
 	d.log.Warn().Msg("trying again: " + problem)
-	meter.Wait(monitor.ForRetry, "another try, after: "+problem, remedy)
+	meter.Wait(monitor.ForRetry, "a retry, after: "+problem, remedy)
 	if err := d.goals.lease.Note("trying again: " + problem); err != nil {
 		return err
 	}

@@ -126,7 +126,7 @@ func (r *run) expect(s *attempt.Shard, guards fence.Guards, wanted fence.State) 
 	causes := refusal.ByBucket{}
 	for bucket, g := range guards {
 		if !g.Is(wanted, r.Claim.Move) {
-			causes[bucket] = refusal.New(refusal.Refused, "the guard of bucket %s on %s is %s for move %d, which move %d cannot work from",
+			causes[bucket] = refusal.New(refusal.Refused, "the guard of bucket %s on %s is %s for move %d, so move %d cannot continue",
 				refusal.Arg(bucket), s.Name, g.State, g.Move, r.Claim.Move).Then("bucketshift status %s shows the owner", refusal.Arg(bucket))
 		}
 	}

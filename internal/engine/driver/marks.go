@@ -69,6 +69,6 @@ func unmarkAll(ctx context.Context, p attempt.Pair) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), unmarkTimeout)
 	defer cancel()
 	if err := p.Claim.Unmark(ctx, p.Source.Bulk, nil); err != nil {
-		p.Log.Debug().Err(err).Msg("the marks of the cutover stay")
+		p.Log.Debug().Err(err).Msg("the record that a cutover may commit was not cleared")
 	}
 }

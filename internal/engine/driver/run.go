@@ -186,7 +186,7 @@ func (r *run) finishChunks(ctx context.Context) error {
 	r.goals.setEnding(true)
 	defer r.Meter.EndWait(monitor.ForStep)
 	for began := time.Now(); !r.Gate.Idle() && needed() && time.Since(began) < chunkPatience; {
-		r.Meter.Wait(monitor.ForStep, "the chunks that are under way, which a cancel lets end", monitor.NoneYet)
+		r.Meter.Wait(monitor.ForStep, "the chunks being copied to finish, before the cancel", monitor.NoneYet)
 		if err := retry.Sleep(ctx, pollInterval/10); err != nil {
 			return err
 		}

@@ -82,7 +82,7 @@ func (r *run) pastCommit(reason refusal.Refusal, m catalog.Move, several bool) *
 	switch {
 	case slices.Contains(r.unanswered, m.Bucket): // only the source's guard can tell what became of it
 		return refusal.New(refusal.Failed, "it is not known whether bucket %s was cut over, since %s did not confirm the COMMIT: %s", bucket, m.Source, reason.Problem).
-			Then("%s\n  then %s, which finds that out and goes on", cmp.Or(reason.Remedy, "correct what the error names"), runMove(refusal.Retry, m))
+			Then("%s\n  then %s, which finds that out and continues", cmp.Or(reason.Remedy, "correct that error"), runMove(refusal.Retry, m))
 	case several && !m.CutOver() && !r.guards[m.Bucket].Is(fence.Moved, r.Claim.Move):
 		return resumable(reason, m)
 	}
@@ -93,7 +93,7 @@ func resumable(r refusal.Refusal, m catalog.Move) *refusal.Refusal {
 	if r.Status == refusal.Failed {
 		r.Status = refusal.Refused // the owner is unchanged
 	}
-	r.Remedy = cmp.Or(r.Remedy, "the error is a server's own, and its log may say more; correct what it names")
+	r.Remedy = cmp.Or(r.Remedy, "the error comes from PostgreSQL, whose log may say more; correct it")
 	return r.Then("%s\n  then %s, or: %s", r.Advised(), runMove(refusal.Retry, m), refusal.Command(refusal.Cancel, "cancel %s", refusal.Arg(m.Bucket)))
 }
 
@@ -126,7 +126,7 @@ func (r *run) goOnWithout(ctx context.Context, cause error) (ending, bool) {
 		if own == nil {
 			return nil
 		}
-		return refusal.New(own.Status, "bucket %s is left for later: %s", bucket, own.Problem).
+		return refusal.New(own.Status, "bucket %s is postponed: %s", bucket, own.Problem).
 			Then("%s\n  then %s", own.Advised(), runMove(refusal.MoveAgain, m)).Offering(own.Option)
 	})
 	// Buckets that have been cut over are finished first. If the error then comes again, it stops the rest.

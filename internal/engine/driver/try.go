@@ -45,7 +45,7 @@ func (s *syncer) tryCutover(ctx context.Context, wanted members, proof replica.P
 		return err
 	}
 	if waited && len(s.waves.inside) == 0 {
-		s.Meter.Wait(monitor.ForFence, "another try at the fence, after a long transaction", monitor.NoneYet)
+		s.Meter.Wait(monitor.ForFence, "another attempt at the cutover, after a long transaction", monitor.NoneYet)
 	}
 	began, limit := time.Now(), s.goals.maxPause(tried)
 	outcome, err := s.rehearseAndPause(ctx, wanted, tried, proof)
@@ -77,10 +77,10 @@ func (s *syncer) tryCutover(ctx context.Context, wanted members, proof replica.P
 	case cutover.Unproven:
 		why = "the copies were not shown to be equal"
 	case cutover.TooSlow:
-		why = "the last try ran out of max_pause, " + limit.String()
+		why = "the last attempt exceeded max_pause, " + limit.String()
 		s.showTooShort(tried, why, limit)
 	case cutover.Busy:
-		why = "a transaction stayed in the bucket"
+		why = "a transaction in the bucket stayed open too long"
 		if s.waves.missed(tried, nil); len(tried) > 1 {
 			return nil // nobody has waited
 		}
@@ -105,7 +105,7 @@ func (s *syncer) showTransactions(m catalog.Move) {
 	remedy, tune := monitor.EndTransaction, refusal.Part{}
 	if pause := s.goals.advisePause(m.Bucket, 0); pause > s.goals.maxPause(members{m}) {
 		tune = refusal.Run(refusal.Tune, "tune %s", refusal.Arg(m.Bucket)).With(refusal.MaxPause, pause.String())
-		remedy += monitor.Remedy(". If there is always one, " + tune.Text)
+		remedy += monitor.Remedy(". If such transactions never stop, " + tune.Text)
 	}
 	s.Meter.Wait(monitor.ForFence, longTransactions(s.waves.inside, s.moves), remedy, tune)
 }
@@ -117,7 +117,7 @@ func (s *syncer) showTooShort(tried members, why string, took time.Duration) {
 		s.goals.advisePause(m.Bucket, pause)
 	}
 	tune := refusal.Command(refusal.Tune, "tune %s", refusal.Arg(tried[0].Bucket)).With(refusal.MaxPause, pause.String())
-	s.Meter.Wait(monitor.ForFence, "a quieter moment: "+why, monitor.Remedy("wait until the bucket is written less, or raise max_pause: "+tune.Text), tune)
+	s.Meter.Wait(monitor.ForFence, "a quieter moment: "+why, monitor.Remedy("wait until the bucket has fewer writes, or raise max_pause: "+tune.Text), tune)
 }
 
 // rehearseAndPause stops the writers of the tried buckets, unless the rehearsal shows that to be of no use. It then returns nil.

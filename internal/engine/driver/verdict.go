@@ -54,9 +54,9 @@ func judge(move catalog.Move, report verify.Report) *verdict {
 	}
 	fill := strings.NewReplacer("BUCKET", refusal.Arg(move.Bucket), "SOURCE", move.Source, "TARGET", move.Target).Replace
 	if keys := list(verify.Difference.Repairable); keys != nil {
-		remedy := "bucketshift verify BUCKET lists the keys; bucketshift verify BUCKET --repair copies them again, and deletes a row that only TARGET has, so rescue that first"
+		remedy := "bucketshift verify BUCKET lists the keys; bucketshift verify BUCKET --repair copies them again, and deletes a row that only TARGET has, so save that row first"
 		if move.CopyKept {
-			remedy = "rescue any write that only TARGET has, then run: bucketshift cleanup BUCKET --now --force"
+			remedy = "copy to the owner any write that only TARGET has, then run: bucketshift cleanup BUCKET --now --force"
 		} else if move.CutOver() {
 			remedy = "none is needed for writes that TARGET has taken since the cutover; cleanup checks for any that the old copy has"
 		}
@@ -126,7 +126,7 @@ func checkReportRoom(proof replica.Proof, all members) error {
 		return nil
 	}
 	return refusal.New(refusal.Differ, "at least %d keys differ between the copies", verify.MaxListed).
-		Then("%s copies them again, and deletes a row that only %s has, so rescue that first", repairCommand(all.head()), all.head().Target)
+		Then("%s copies them again, and deletes a row that only %s has, so save that row first", repairCommand(all.head()), all.head().Target)
 }
 
 func repairCommand(m catalog.Move) refusal.Part {

@@ -40,7 +40,7 @@ func CheckOldCopies(ctx context.Context, cfg attempt.Pair, old copies.Copy, reco
 	causes := refusal.ByBucket{}
 	for bucket, why := range changed {
 		causes[bucket] = refusal.New(refusal.Refused, "the copy of bucket %s on %s may hold a write that %s lacks: %s",
-			refusal.Arg(bucket), cfg.Target.Name, cfg.Source.Name, why).Then("rescue that write, and add %s to overwrite the copy", refusal.Flag(refusal.Force)).Offering(refusal.Force)
+			refusal.Arg(bucket), cfg.Target.Name, cfg.Source.Name, why).Then("copy that write to the owner, and add %s to overwrite the copy", refusal.Flag(refusal.Force)).Offering(refusal.Force)
 	}
 	if err != nil || len(changed) == 0 {
 		return err

@@ -45,7 +45,7 @@ func (s *Service) Expecting(ctx context.Context, bucket string, e Expected) (*Se
 
 // Changed refuses a request that was made on an outdated view.
 func Changed(what, how string) error {
-	return refusal.New(refusal.Refused, "CHANGED: %s is no longer as it was shown: %s", what, how).Then("nothing was done; look at it again, and decide anew")
+	return refusal.New(refusal.Refused, "CHANGED: %s has changed since it was shown: %s", what, how).Then("nothing was done; look at its current state, and try again")
 }
 
 func (e *expectation) check(buckets []string, past map[string]History) error {
@@ -77,7 +77,7 @@ func describe(m catalog.Move) string {
 	case m.CutOver():
 		return fmt.Sprintf("%s owns it, since move %d", m.Target, m.ID)
 	case m.WayBack():
-		return fmt.Sprintf("it has moved to %s, and move %d keeps the way back to %s open", m.Source, m.ID, m.Target)
+		return fmt.Sprintf("it has moved to %s, and move %d keeps its old copy on %s in sync", m.Source, m.ID, m.Target)
 	case !m.Alone():
 		return fmt.Sprintf("it is moving from %s to %s in group %d, of %d buckets", m.Source, m.Target, m.Group, m.GroupSize)
 	}

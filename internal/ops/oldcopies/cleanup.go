@@ -255,7 +255,7 @@ func (c *cleanup) closeToInserts(ctx context.Context, old copies.Copy) error {
 	if err != nil || len(writers) == 0 {
 		return err
 	}
-	return refusal.New(refusal.Refused, "a transaction on %s that wrote before the cutover is still open, and may yet commit a row of the old copy: %s", c.shard, writers).
+	return refusal.New(refusal.Refused, "a transaction on %s that wrote before the cutover is still open, and could still commit a row to the old copy: %s", c.shard, writers).
 		Then("let it finish, or end it, and run the command again")
 }
 
@@ -269,7 +269,7 @@ func (c *cleanup) judge(ctx context.Context, before fence.Guards, obstacles copi
 			c.postponed[bucket] = failover.MovingBack(bucket, c.shard)
 		case isChanged:
 			c.refused[bucket] = refusal.New(refusal.Refused, "the old copy of bucket %s on %s may hold a write that the owner lacks: %s", name, c.shard, changed).
-				Then("%s lists the keys that differ; rescue the write, then %s",
+				Then("%s lists the keys that differ; copy any such write to the owner, then %s",
 					refusal.Command(refusal.Verify, "verify %s", name), refusal.Run(refusal.ForceCleanup, "cleanup %s --now --force", name)).
 				Offering(refusal.Force)
 		default:

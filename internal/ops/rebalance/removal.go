@@ -74,7 +74,7 @@ func (r *Removal) checkBuckets(ctx context.Context, c *cluster.Cluster, shard *c
 		r.add("it owns buckets (%d); run: bucketshift drain %s", owned, shard.Name)
 	}
 	if moving > 0 {
-		r.add("it takes part in live moves (%d); bucketshift status shows them", moving)
+		r.add("it takes part in unfinished moves (%d); bucketshift status shows them", moving)
 	}
 	if kept > 0 {
 		r.add("it keeps old copies (%d); after keep_source serve deletes them, or %s", kept, refusal.Run(refusal.Cleanup, "cleanup --all"))

@@ -128,7 +128,7 @@ func (r *lockedRun) stop(ctx context.Context, bucket string, cause *refusal.Refu
 	if cause.Remedy != "" {
 		first = slices.Concat(cause.Advised(), refusal.Advice{{Text: "\n  "}})
 	}
-	return r.setState(ctx, Stopped, stopped.Then("%sto go on, %s\n  to abandon the rest, %s",
+	return r.setState(ctx, Stopped, stopped.Then("%sto continue, %s\n  to abandon the rest, %s",
 		first, refusal.Run(refusal.ResumeRun, "rebalance --resume"), refusal.Run(refusal.CancelRun, "rebalance --cancel")))
 }
 

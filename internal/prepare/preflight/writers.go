@@ -35,7 +35,7 @@ func (c *checker) longWriters(ctx context.Context, s *side, r Request) error {
 	if err != nil || longest <= wait {
 		return err
 	}
-	problem := found("a transaction in bucket %s has been open for %s, and the fence waits %s, half of max_pause; while there is always such a one, no cutover succeeds",
+	problem := found("a transaction in bucket %s has been open for %s, and a cutover waits only %s, half of max_pause; no cutover can succeed while such transactions keep overlapping",
 		refusal.Arg(bucket), longest.Round(10*time.Millisecond), wait)
 	if pause := config.PauseFor(longest); len(inside) == 0 && pause > 0 {
 		problem = problem.Then("%s", refusal.Command(refusal.MoveAgain, "move %s --to %s", refusal.Arg(bucket), r.Target).With(refusal.MaxPause, pause.String()))
