@@ -175,9 +175,12 @@ func (r *Replica) run(ctx context.Context) error {
 
 // rest lets changes gather for some times as long as the last batch took, unless a batch fills or a request needs them. Over a
 // slow network batches would otherwise follow each other without a gap, and every request would wait behind one.
-func (r *Replica) rest(took time.Duration) {
+// A large batch is part of a backlog, whose end should not wait.
+func (r *Replica) rest(after *change.Batch, began time.Time) {
 	const factor, longest = 10, time.Second
-	r.restUntil = time.Now().Add(min(factor*took, longest))
+	if r.restUntil = time.Now(); after.Seen < change.KeysPerPage {
+		r.restUntil = r.restUntil.Add(min(factor*time.Since(began), longest))
+	}
 }
 
 // The position in the target's stream is stored with the next batch, or by itself once it has moved this far.

@@ -30,11 +30,11 @@ type step struct {
 }
 
 func (r *Replica) step(ctx context.Context, s step) error {
-	defer func(began time.Time) { r.rest(time.Since(began)) }(time.Now())
 	batch := s.batch
 	if batch == nil {
 		batch = &change.Batch{From: r.checkpoint.Position, To: r.checkpoint.Position}
 	}
+	defer r.rest(batch, time.Now())
 	r.stages.receive(batch, r.tables.IsCopying)
 	r.cfg.Meter.Update(func(p *monitor.Progress) { p.ChangesProduced += batch.Seen })
 	for i := range batch.Changes {
