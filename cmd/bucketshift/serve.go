@@ -16,9 +16,8 @@ func serveCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run queued moves, with a web page, an API and metrics",
-		Long: `Drive every move that has no driver, delete old copies after keep_source, and drop orphaned slots.
-Several processes may share a catalog. On --listen it shows a page at /, /api/status, /metrics and /healthz.
-A change needs the token from $BUCKETSHIFT_TOKEN or --token-file, and so does any request beyond loopback.`,
+		Long: `It also takes over interrupted moves, deletes old copies after keep_source, and drops orphaned slots.
+Several processes may share a catalog. Changes need the token, and so does every request beyond loopback.`,
 		Example: "  bucketshift serve\n  bucketshift serve --listen :8432 --token-file token --tls-cert cert.pem --tls-key key.pem",
 		Args:    arguments(),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {

@@ -19,7 +19,8 @@ paths:
         default: &problem { $ref: "#/components/responses/Problem" }
   /assets/{file}:
     get:
-      summary: A script or style of the web page. It holds no data, and never needs the token
+      summary: "The page's scripts and styles"
+      description: "They hold no data, and never need the token."
       security: *reading
       parameters:
         - { name: file, in: path, required: true, schema: { type: string } }
@@ -28,7 +29,7 @@ paths:
         default: *problem
   /healthz:
     get:
-      summary: Whether this process can take work, with the catalog in reach and its configuration current
+      summary: "200 if the catalog answers and the configuration is current"
       security: *reading
       responses:
         "200": { description: It can., content: { text/plain: {} } }
@@ -42,7 +43,7 @@ paths:
         default: *problem
   /api/openapi.yaml:
     get:
-      summary: This file
+      summary: "The API's description"
       security: *reading
       responses:
         "200": { description: The file., content: { application/yaml: {} } }
@@ -60,7 +61,8 @@ paths:
         default: *problem
   /api/servers:
     get:
-      summary: The servers that do not answer within 3 s, the buckets that need recovery, and whether this process runs on its current configuration
+      summary: "Servers that do not answer within 3 s, and other trouble"
+      description: "Also the buckets that need recovery, and whether this process runs on its current configuration."
       security: *reading
       responses:
         "200":
@@ -82,7 +84,8 @@ paths:
         default: *problem
   /api/moves:
     get:
-      summary: The live moves and groups, and the 20 that ended last. A group stands for its moves, but for some that have an error. It asks only the catalog, so it is cheap to poll
+      summary: "Unfinished moves and groups, and the last 20 that ended"
+      description: "A group stands for its moves, except some that have an error. It asks only the catalog, so it is cheap to poll."
       security: *reading
       responses:
         "200":
@@ -117,7 +120,8 @@ paths:
 
   /api/groups:
     get:
-      summary: Up to 100 live groups, with the actions that each takes. A move that goes alone is a group of one, and members that are alike are summed up
+      summary: "Up to 100 unfinished groups, with their possible actions"
+      description: "A single move is a group of one. Members that are alike are summed up."
       security: *reading
       parameters:
         - { name: ended, in: query, allowEmptyValue: true, schema: { type: string }, description: "Instead the 20 that ended last, and up to 20 with a copy that waits for a person." }
@@ -165,7 +169,8 @@ paths:
         default: *problem
   /api/scope:
     get:
-      summary: The moves that an action would touch now, and the id by which /api/act names them
+      summary: "The moves that an action would touch"
+      description: "The answer has the id by which /api/act names them."
       security: *reading
       parameters:
         - { name: action, in: query, required: true, schema: { $ref: "#/components/schemas/Action" } }
@@ -187,7 +192,8 @@ paths:
 
   /api/check:
     get:
-      summary: What the check of a move would find. It records nothing
+      summary: "What `check` finds"
+      description: "It records nothing."
       security: *reading
       parameters:
         - { name: bucket, in: query, required: true, schema: { type: string } }
@@ -218,7 +224,8 @@ paths:
         default: *problem
   /api/estimate:
     get:
-      summary: What `move --dry-run` finds and estimates. It reads the bucket's rows and takes some seconds, and changes nothing
+      summary: "As `move --dry-run`"
+      description: "It reads the bucket's rows and takes some seconds, and changes nothing."
       security: *reading
       parameters:
         - { name: bucket, in: query, required: true, schema: { type: string } }
@@ -232,7 +239,7 @@ paths:
         default: *problem
   /api/move:
     post:
-      summary: Check and queue a move, as `move --detach` does. Sent again, it resumes one that has stopped
+      summary: "As `move --detach`; also resumes a stopped move"
       requestBody:
         required: true
         content:
@@ -264,7 +271,8 @@ paths:
         default: *problem
   /api/cutover:
     post:
-      summary: Cut a held move over. If that is refused, the move's goal is hold again and its error says why
+      summary: "Cut a held move over"
+      description: "If that is refused, the move is held again and its error says why."
       requestBody:
         required: true
         content:
@@ -278,7 +286,8 @@ paths:
         default: *problem
   /api/verify:
     post:
-      summary: Compare both copies in full. Before the cutover, poll the move until it is no longer comparing; after it, the report is in the answer
+      summary: "Compare both copies; poll the move until `comparing` is false"
+      description: "After the cutover, the report is in the answer instead."
       requestBody:
         required: true
         content:
@@ -292,7 +301,8 @@ paths:
         default: *problem
   /api/cleanup:
     post:
-      summary: Delete the old copies that fit all of bucket, id, group and shard; give at least one. It refuses while a way back is open
+      summary: "Delete the old copies that match; give at least one filter"
+      description: "The filters are bucket, id, group and shard. It refuses while a reversible move keeps a copy in sync."
       requestBody:
         required: true
         content:
@@ -324,7 +334,8 @@ paths:
         default: *problem
   /api/act:
     post:
-      summary: Act on exactly the moves that /api/scope has listed. If it would list others now, the answer is 409 and CHANGED
+      summary: "Act on exactly the moves that /api/scope listed"
+      description: "If it would list others now, the answer is 409 and CHANGED."
       requestBody:
         required: true
         content:
@@ -365,18 +376,19 @@ paths:
         default: *problem
   /api/pause:
     post:
-      summary: Stop a move's copy, verify and cutover. Its stream goes on
+      summary: "Pause a move"
+      description: "Its changes are still read."
       requestBody: &onlyBucket
         required: true
         content: { application/json: { schema: { type: object, required: [bucket], properties: { bucket: *bucket, expect: *expect } } } }
       responses: *goal
   /api/resume:
-    post: { summary: Let a paused move go on, requestBody: *onlyBucket, responses: *goal }
+    post: { summary: Continue a paused move, requestBody: *onlyBucket, responses: *goal }
   /api/cancel:
     post: { summary: Abandon a move before its cutover, requestBody: *onlyBucket, responses: *goal }
   /api/rollback:
     post:
-      summary: Go back after a cutover, with the writes made since. It does not wait for its turn
+      summary: "Move a bucket back, without queueing"
       requestBody:
         required: true
         content:
@@ -390,7 +402,7 @@ paths:
       responses: *queued
   /api/tune:
     post:
-      summary: Change a live move's pace
+      summary: "Change a running move's speed"
       requestBody:
         required: true
         content:
@@ -403,7 +415,7 @@ paths:
 
   /api/sizes:
     get:
-      summary: The size of each bucket, by sample. A measurement is kept for ten minutes
+      summary: "Sampled sizes of buckets, cached for ten minutes"
       security: *reading
       parameters:
         - { name: fresh, in: query, allowEmptyValue: true, schema: { type: string }, description: "Measure again, unless that was done in the last 10 s." }
@@ -434,7 +446,8 @@ paths:
         default: *problem
   /api/split:
     post:
-      summary: Cut a range or hash bucket, at a point or else where that halves its size or load. It is done when it is answered
+      summary: "Split a bucket, at a point or in half"
+      description: "It is done when it is answered."
       requestBody:
         required: true
         content:
@@ -454,7 +467,8 @@ paths:
         default: *problem
   /api/merge:
     post:
-      summary: Join two neighbours on one shard. It is done when it is answered
+      summary: "Merge two adjacent buckets"
+      description: "It is done when it is answered."
       requestBody:
         required: true
         content:
@@ -463,7 +477,7 @@ paths:
       responses: *retiled
   /api/auto:
     get:
-      summary: How [auto] stands, with its 20 latest decisions
+      summary: "The state of [auto], and its last 20 decisions"
       security: *reading
       responses:
         "200": &auto
@@ -488,11 +502,12 @@ paths:
         default: *problem
   /api/auto/resume:
     post:
-      summary: Let [auto] go on after a failure
+      summary: "Continue [auto] after a failure"
       responses: { "202": *auto, default: *problem }
   /api/plan:
     get:
-      summary: Measure the buckets and plan a rebalance, as `plan --json` does. It moves nothing
+      summary: "As `plan --json`"
+      description: "It measures the buckets, and moves nothing."
       security: *reading
       parameters:
         - { name: by, in: query, schema: { type: string, enum: [size, count], default: size } }
@@ -513,7 +528,8 @@ paths:
           content: { application/json: { schema: { type: object, required: [run], properties: { run: { $ref: "#/components/schemas/Run" } } } } }
         default: *problem
     post:
-      summary: Run a plan or the moves given, the smallest first as a canary. A move that no longer fits the routes refuses them all
+      summary: "Run a plan, or the moves given"
+      description: "The smallest goes first, as a canary. A move that no longer fits the routes refuses them all."
       requestBody:
         required: true
         content:
@@ -540,14 +556,15 @@ paths:
               schema: { type: object, properties: { shard: *string, safe_to_remove: { type: boolean }, obstacles: { type: array, items: *string }, advice: { type: array, items: *advice } } }
         default: *problem
     post:
-      summary: Empty a shard, as a rebalance. Without a plan or moves it makes its own plan
+      summary: "Empty a shard"
+      description: "Without a plan or moves it makes its own plan."
       requestBody:
         required: true
         content: { application/json: { schema: { type: object, required: [shard], properties: { shard: *string, plan: *planID, moves: *plannedMoves } } } }
       responses: *run
   /api/rebalance/pause:
     post:
-      summary: Pause the moves under way and begin no other
+      summary: "Pause the rebalance"
       requestBody: &whichRun
         content:
           application/json:
@@ -557,13 +574,14 @@ paths:
                 expect: { type: object, description: Refuse with 409 and CHANGED unless the live run is still so., properties: { id: *integer, state: *string } }
       responses: *run
   /api/rebalance/resume:
-    post: { summary: Let a paused or stopped rebalance go on, requestBody: *whichRun, responses: *run }
+    post: { summary: Continue a paused or stopped rebalance, requestBody: *whichRun, responses: *run }
   /api/rebalance/cancel:
     post: { summary: Abandon the moves that are not cut over, requestBody: *whichRun, responses: *run }
 
   /api/recover:
     post:
-      summary: Settle what a failover or a restore has left, for one bucket or for all. What has to wait is listed, and the service goes on with it
+      summary: "As `recover`, in one pass"
+      description: "It lists what has to wait, and serve continues with that."
       requestBody:
         required: true
         content:
@@ -595,7 +613,8 @@ paths:
         default: *problem
   /api/waive:
     post:
-      summary: Let the moves so far, and their cleanups, go on without a standby of a shard
+      summary: "Stop waiting for a standby"
+      description: "It applies to the moves started so far, and their cleanups."
       requestBody:
         required: true
         content: &waiver
