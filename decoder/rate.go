@@ -29,7 +29,7 @@ type Rate struct {
 // Rates watches the stream for a while, and returns the rate of each value. A change that does
 // not show its bucket is not counted. The layout must have no problems, or publishing it could fail writers.
 //
-// The slot is temporary. The publication retains nothing; if the process is killed, the next look drops it.
+// The slot is temporary. The publication retains nothing; if the process is killed, the server drops it, or else the next look does.
 func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster string, layout *schema.Layout, window time.Duration) (_ map[string]Rate, err error) {
 	tables := slices.DeleteFunc(slices.Clone(layout.Moving), func(t *schema.Table) bool { return t.Follows != nil })
 	if len(tables) == 0 {
@@ -41,12 +41,17 @@ func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster 
 	if err != nil {
 		return nil, err
 	}
-	defer pg.Close(conn)
+	awaitDropper := func() {}
+	defer func() {
+		pg.Close(conn)
+		awaitDropper()
+	}()
 	slot := LookSlot(cluster)
 	name := string(slot)
 	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock(hashtextextended($1, 0))`, name); err != nil {
 		return nil, fmt.Errorf("waiting for another look at the stream: %w", err)
 	}
+	awaitDropper = slot.startDropper(ctx, server)
 	defer func() {
 		if err != nil {
 			slot.dropPublicationApart(ctx, server)
@@ -94,6 +99,43 @@ func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster 
 
 // LookSlot names the slot and the publication of Rates.
 func LookSlot(cluster string) Slot { return Slot(SlotPrefix(cluster) + "look") }
+
+// dropperSQL waits for a look's lock, and then drops the publication if it is still there. It does so in the steps of DropPublication.
+const dropperSQL = `
+	DO $$ DECLARE member regclass; BEGIN
+	  SET lock_timeout = 0;
+	  PERFORM pg_advisory_lock(hashtextextended('%[1]s', 0));
+	  IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '%[1]s') THEN RETURN; END IF;
+	  SET lock_timeout = '100ms';
+	  FOR member IN SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = '%[1]s' LOOP
+	    BEGIN
+	      EXECUTE format('ALTER PUBLICATION %[1]s DROP TABLE ONLY %%s', member);
+	    EXCEPTION WHEN lock_not_available THEN
+	    END;
+	    COMMIT;
+	  END LOOP;
+	  PERFORM pg_sleep(%[2]g);
+	  DROP EVENT TRIGGER IF EXISTS %[1]s;
+	  DROP PUBLICATION %[1]s;
+	END $$`
+
+// startDropper has the server tidy up if this process is killed: a backend does not notice that its client has gone until it answers.
+// A look does not depend on it. Call await once the look's lock is free.
+func (s Slot) startDropper(ctx context.Context, server config.Server) (await func()) {
+	conn, err := pg.Connect(ctx, server, pg.Use{Modest: true})
+	if err != nil {
+		return func() {}
+	}
+	_, _ = conn.Exec(ctx, "SET client_connection_check_interval = 0")
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	answer := conn.PgConn().Exec(ctx, fmt.Sprintf(dropperSQL, s, emptyingPatience.Seconds()))
+	return func() {
+		defer time.AfterFunc(emptyingPatience, cancel).Stop() // another look may have taken the lock first
+		_ = answer.Close()
+		cancel()
+		pg.Close(conn)
+	}
+}
 
 // dropPublicationApart tidies up after a failure, which may have ended the context and its connection.
 func (s Slot) dropPublicationApart(ctx context.Context, server config.Server) {

@@ -49,3 +49,13 @@ func TestTopRanksBucketsOnTheirOwners(t *testing.T) {
 	}
 	c.AssertNoLeftovers()
 }
+
+func TestAKilledTopLeavesNothing(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, pgtest.Options{}, plainTables, plainRows)
+	p := c.Start([]string{"top", "--by", "load", "--look", "5m"})
+	c.DB("s0").Await("the look to begin", "SELECT EXISTS (SELECT FROM pg_replication_slots) AND EXISTS (SELECT FROM pg_publication)")
+	p.Kill()
+	c.DB("s0").Await("the server to tidy up", `SELECT NOT EXISTS (SELECT FROM pg_replication_slots) AND NOT EXISTS (SELECT FROM pg_publication)
+		AND NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'bucketshift%')`)
+}
