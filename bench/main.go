@@ -92,6 +92,7 @@ var experiments = []experiment{
 	{"schemas", measureSchemas, schemasTargets},
 	{"estimate", measureEstimates, estimateTargets},
 	{"proxy", measureProxy, proxyTargets},
+	{"dump", measureDump, dumpTargets},
 }
 
 type options struct {

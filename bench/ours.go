@@ -28,10 +28,22 @@ type outcome struct {
 }
 
 // run runs the binary. If ctx ends first, the binary is interrupted as by Ctrl-C.
-func (s *site) run(ctx context.Context, args ...string) (result outcome, err error) {
-	var printed, log bytes.Buffer
-	cmd := exec.CommandContext(ctx, s.binary, slices.Concat(args, []string{"--json", "--config", s.configPath})...)
-	cmd.Env, cmd.Stdout, cmd.Stderr = s.env, &printed, io.MultiWriter(&log, s.chatter)
+func (s *site) run(ctx context.Context, args ...string) (outcome, error) {
+	var printed bytes.Buffer
+	result, err := s.runTo(ctx, &printed, slices.Concat(args, []string{"--json"})...)
+	if err != nil {
+		return result, fmt.Errorf("%w%s", err, &printed)
+	}
+	if args[0] == "move" {
+		err = json.Unmarshal(printed.Bytes(), &result)
+	}
+	return result, err
+}
+
+func (s *site) runTo(ctx context.Context, stdout io.Writer, args ...string) (result outcome, err error) {
+	var log bytes.Buffer
+	cmd := exec.CommandContext(ctx, s.binary, slices.Concat(args, []string{"--config", s.configPath})...)
+	cmd.Env, cmd.Stdout, cmd.Stderr = s.env, stdout, io.MultiWriter(&log, s.chatter)
 	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, 10*time.Second
 	if err := s.moverCores.run(cmd.Start); err != nil {
 		return result, fmt.Errorf("%w; make build makes the binary", err)
@@ -42,12 +54,9 @@ func (s *site) run(ctx context.Context, args ...string) (result outcome, err err
 		select {
 		case err := <-ended:
 			if err != nil {
-				return result, fmt.Errorf("bucketshift %s: %w\n%s%s", strings.Join(args, " "), err, &log, &printed)
+				return result, fmt.Errorf("bucketshift %s: %w\n%s", strings.Join(args, " "), err, &log)
 			}
-			if args[0] == "move" {
-				err = json.Unmarshal(printed.Bytes(), &result)
-			}
-			return result, err
+			return result, nil
 		case <-time.After(20 * time.Millisecond):
 			result.peak = max(result.peak, highWater(cmd.Process.Pid))
 		}
