@@ -251,3 +251,18 @@ func TestEveryKindOfBucket(t *testing.T) {
 		})
 	}
 }
+
+// A scan of the followers for each user in the chain would outlast the test's patience.
+func TestALongChainOfSharedRowsWithFollowers(t *testing.T) {
+	t.Parallel()
+	const tables = `
+		CREATE TABLE users (id int PRIMARY KEY, boss int REFERENCES users);
+		CREATE TABLE settings (owner int NOT NULL REFERENCES users);
+		CREATE TABLE a (bucket int PRIMARY KEY, author int REFERENCES users)`
+	c := newCluster(t, pgtest.Options{Config: "[tables]\nusers = { shared = \"referenced\" }\nsettings = { follows = \"users\" }"}, tables, `
+		SET session_replication_role = replica;
+		INSERT INTO users SELECT n, nullif(n - 1, 0) FROM generate_series(1, 100000) n; INSERT INTO settings SELECT id FROM users; INSERT INTO a VALUES (1, 20000); ANALYZE`)
+	s := newStaging(t, tables)
+	s.load(c.Must("dump", "1").Stdout)
+	s.wantRows(c.DB("s0"), map[string]string{"users": "id <= 20000", "settings": "owner <= 20000"})
+}

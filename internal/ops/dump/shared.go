@@ -80,16 +80,17 @@ func neededSQL(scope tenancy.Set, ts tables) string {
 	for i, t := range ts.shared {
 		number[t] = i
 	}
-	// Common keeps another bucket's row out. OFFSET 0 has the parent found by its key, however large the planner takes the walk to be.
-	parents := func(fk *schema.ForeignKey, rows string) string {
-		return fmt.Sprintf("SELECT %d, p.* FROM %s, LATERAL (SELECT p.tableoid, p.ctid FROM %s p WHERE %s AND %s OFFSET 0) p",
-			number[fk.Parent], rows, fk.Parent.From(), fk.On("t", "p"), fk.Parent.Common("p"))
+	// Common keeps another bucket's row out.
+	parents := func(fk *schema.ForeignKey, children, fence string) string {
+		return fmt.Sprintf("SELECT %d, p.* FROM (SELECT DISTINCT %s FROM %s) t, LATERAL (SELECT p.tableoid, p.ctid FROM %s p WHERE %s AND %s%s) p",
+			number[fk.Parent], schema.Select("t", readBy(fk)), children, fk.Parent.From(), fk.On("t", "p"), fk.Parent.Common("p"), fence)
 	}
-	var first, next []string
+	// The planner knows how many rows the bucket has, but not how many a later step has. A scan at each step would be quadratic in a long chain.
+	const byKey = " OFFSET 0"
+	var first, up, down []string
 	for _, t := range ts.own {
 		for _, fk := range keysToShared(t) {
-			first = append(first, parents(fk, fmt.Sprintf("(SELECT DISTINCT %s FROM %s t WHERE %s AND %s) t",
-				schema.Select("t", t.Named(fk.Columns)), fk.Child.From(), scope.Where(t, "t"), fk.Refers("t"))))
+			first = append(first, parents(fk, fk.Child.From()+" t WHERE "+scope.Where(t, "t"), ""))
 		}
 	}
 	for i, t := range ts.shared {
@@ -97,21 +98,47 @@ func neededSQL(scope tenancy.Set, ts tables) string {
 			return fmt.Sprintf("(SELECT * FROM found WHERE n = %d) f, LATERAL (SELECT * FROM %s t WHERE t.ctid = f.place AND t.tableoid = f.leaf OFFSET 0) t", i, part.From())
 		}
 		for _, fk := range keysToShared(t) {
-			next = append(next, parents(fk, found(fk.Child)))
+			up = append(up, parents(fk, found(fk.Child), byKey))
 		}
 		for _, link := range t.SharedLinks {
 			if !slices.Contains(t.References, link) {
-				next = append(next, parents(link, found(t)))
+				up = append(up, parents(link, found(t), byKey))
 			}
 		}
-		for _, link := range t.SharedFollowers { // a plain join, since no index need lead to them
-			next = append(next, fmt.Sprintf("SELECT %d, c.tableoid, c.ctid FROM %s, %s c WHERE %s", number[link.Child], found(t), link.Child.From(), link.On("c", "t")))
+		// No index need lead to followers. Expecting one parent, the planner would scan their table for each. It takes this series of one row for 1,000.
+		for _, link := range t.SharedFollowers {
+			down = append(down, fmt.Sprintf("SELECT %d, c.tableoid, c.ctid FROM (SELECT %s FROM %s, generate_series(1, (SELECT 1)) OFFSET 0) t JOIN %s c ON %s",
+				number[link.Child], schema.Select("t", t.Named(link.ParentColumns)), found(t), link.Child.From(), link.On("c", "t")))
 		}
 	}
-	if next == nil {
-		return "SELECT DISTINCT * FROM (" + strings.Join(first, " UNION ALL ") + ") needed ORDER BY 1, 2, 3"
+	withParents := func(rows string) string {
+		if up == nil {
+			return "SELECT DISTINCT * FROM (" + rows + ") r(n, leaf, place)"
+		}
+		return closure("upward", rows, "WITH found AS MATERIALIZED (TABLE upward) "+strings.Join(up, " UNION ALL "))
 	}
-	return fmt.Sprintf(`
-		WITH RECURSIVE needed(n, leaf, place) AS ((%s) UNION (WITH found AS MATERIALIZED (TABLE needed) %s))
-		TABLE needed ORDER BY 1, 2, 3`, strings.Join(first, " UNION ALL "), strings.Join(next, " UNION ALL "))
+	needed := strings.Join(first, " UNION ALL ")
+	if down == nil {
+		return withParents(needed) + " ORDER BY 1, 2, 3"
+	}
+	// Finding followers can take a scan. So a step first goes up any chain of parents to its end, and then looks for the followers of all.
+	step := fmt.Sprintf("WITH found AS MATERIALIZED (%s) TABLE found UNION ALL %s", withParents("TABLE needed"), strings.Join(down, " UNION ALL "))
+	return closure("needed", needed, step) + " ORDER BY 1, 2, 3"
+}
+
+// closure is a query for the first rows, and all that repeating the step finds. The step reads its input under the name.
+func closure(name, first, step string) string {
+	return fmt.Sprintf("WITH RECURSIVE %[1]s(n, leaf, place) AS ((%[2]s) UNION (%[3]s)) TABLE %[1]s", name, first, step)
+}
+
+// readBy lists the child's columns that On reads. Those of a link include its type, and the columns of the links that it yields to.
+func readBy(fk *schema.ForeignKey) []*schema.Column {
+	var names []string
+	for _, link := range append([]*schema.ForeignKey{fk}, fk.Yields...) {
+		names = append(names, link.Columns...)
+		for _, condition := range link.When {
+			names = append(names, condition.Column)
+		}
+	}
+	return fk.Child.Named(slices.Compact(slices.Sorted(slices.Values(names))))
 }

@@ -114,6 +114,8 @@ func (s *snapshot) begin(ctx context.Context, owner fence.Guard) error {
 	               set_config('idle_in_transaction_session_timeout', $1, true), set_config('tcp_user_timeout', $1, true)`,
 		pipeline.Int((maxStall + time.Minute).Milliseconds())).
 		Each(func(row pipeline.Row) { s.encoding, s.searchPath = string(row[0]), string(row[1]) })
+	// A query that sends no rows for long would outlive a dump that is killed, and keep its locks. Windows lacks the check.
+	f.Once(`SELECT set_config('client_connection_check_interval', '1s', true) WHERE version() !~* 'windows|mingw|msvc|visual'`)
 	s.layout.AskFingerprint(&f, &fingerprint)
 	if err := f.Send(ctx, s.conn.PgConn()); err != nil {
 		return fmt.Errorf("taking a snapshot on %s: %w", s.shard.Name, err)
