@@ -15,6 +15,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 )
 
 const (
@@ -32,9 +33,8 @@ var ErrGap = errors.New("the slot was dropped, invalidated or made again")
 // ErrTooLarge means that the server cannot put a row into a message. The slot will never get past it.
 var ErrTooLarge = errors.New("a row in the stream is over 1 GB as text")
 
-// Config says what to stream.
+// Config says where to stream from.
 type Config struct {
-	Selection
 	Server config.Server
 	Name   string        // the connection's application_name
 	Aside  *pgxpool.Pool // for small questions to the same server
@@ -45,9 +45,11 @@ type Config struct {
 // A backlog comes from the walsender too. A read by SQL would spool all that it decodes to a temporary file on the
 // server, and each such read would begin again at the oldest transaction that is still open.
 type Stream struct {
-	slot  Slot
-	aside *pgxpool.Pool
-	conn  *pgconn.PgConn
+	server  string
+	signing signing
+	slot    Slot
+	aside   *pgxpool.Pool
+	conn    *pgconn.PgConn
 
 	applied atomic.Uint64 // durably, by the reader of the batches
 	safe    atomic.Uint64 // of that, what the slot may be told
@@ -63,42 +65,46 @@ type Stream struct {
 	lastCut time.Time
 }
 
-// Start begins streaming after cfg.From.
-func Start(ctx context.Context, cfg Config) (*Stream, error) {
-	s := &Stream{
-		slot: cfg.Slot, aside: cfg.Aside, done: make(chan struct{}), due: make(chan struct{}, 1), taken: make(chan struct{}, 1),
-		filter: newFilter(cfg.Selection), lastCut: time.Now(),
-	}
-	s.Ack(cfg.From.LSN)
+// Dial connects, which needs no slot yet. The stream must be closed even if it never begins.
+func Dial(ctx context.Context, cfg Config) (*Stream, error) {
+	s := &Stream{server: cfg.Server.Name, aside: cfg.Aside, done: make(chan struct{}), due: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
 	settings := pg.Config(cfg.Server, pg.Use{Name: cfg.Name}).Config
 	settings.RuntimeParams["replication"] = "database"
 	// The server then speaks at least every ten seconds, even while it skips a huge transaction.
 	settings.RuntimeParams["wal_sender_timeout"] = "20s"
 	settings.DialFunc = s.pacing.dial(settings.DialFunc)
-	var err error
-	if s.conn, err = pgconn.ConnectConfig(ctx, &settings); err != nil {
-		return nil, pg.Unreachable(cfg.Server.Name, err)
+	err := pipeline.Both(
+		func() (err error) { s.conn, err = pgconn.ConnectConfig(ctx, &settings); return err },
+		func() (err error) { s.signing, err = readSigning(ctx, s.aside); return err })
+	if err == nil {
+		return s, nil
 	}
+	if s.conn != nil {
+		s.Close()
+	}
+	return nil, pg.Unreachable(s.server, err)
+}
+
+// Begin starts streaming after selection.From.
+func (s *Stream) Begin(ctx context.Context, selection Selection) {
+	s.slot, s.filter, s.lastCut = selection.Slot, newFilter(selection), time.Now()
+	s.filter.signing = s.signing
+	s.Ack(selection.From.LSN)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	group, ctx := errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, func() { _ = s.conn.Conn().Close() }) // the only way to end a read at once; the slot keeps its position
 	group.Go(func() error { return s.clearForAck(ctx) })
 	group.Go(func() error {
 		// The server's own errors for a slot that is missing or lost would not say that the move must start afresh.
-		err := s.checkReach(ctx, cfg.From.LSN)
-		if err == nil {
-			s.filter.signing, err = readSigning(ctx, s.aside)
-		}
-		if err != nil {
+		if err := s.checkReach(ctx, selection.From.LSN); err != nil {
 			return err
 		}
 		return s.follow(ctx)
 	})
 	go func() {
 		defer close(s.done)
-		s.err = fmt.Errorf("reading the stream of %s: %w", cfg.Server.Name, classify(group.Wait()))
+		s.err = fmt.Errorf("reading the stream of %s: %w", s.server, classify(group.Wait()))
 	}()
-	return s, nil
 }
 
 func classify(err error) error {
@@ -110,6 +116,10 @@ func classify(err error) error {
 
 // Close ends the stream.
 func (s *Stream) Close() {
+	if s.stop == nil { // it has not begun
+		_ = s.conn.Conn().Close()
+		return
+	}
 	s.stop()
 	<-s.done
 }

@@ -41,6 +41,7 @@ type Shard struct {
 	peer        string
 	isTarget    bool
 	streamsFrom pg.LSN
+	dialed      func() (*decoder.Stream, error) // from Dial until the stream is read
 	lent        []*pg.Lent
 	reserved    bool // a connection of Bulk may hold disk space; see ReserveDisk
 

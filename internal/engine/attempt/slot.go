@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -55,26 +56,45 @@ func (s *Shard) Drop(ctx context.Context, drop func(context.Context, pg.Querier)
 }
 
 // ReadSource starts the source's stream. It ends with the attempt.
-func (p Pair) ReadSource(ctx context.Context, cfg decoder.Config) error {
-	return p.read(ctx, p.Source, cfg)
+func (p Pair) ReadSource(ctx context.Context, selection decoder.Selection) error {
+	return p.read(ctx, p.Source, selection)
 }
 
 // ReadTarget starts the target's stream. It reads only keys, since DDL on the target shows in the survey.
 func (p Pair) ReadTarget(ctx context.Context, tables []*schema.Table, from pg.LSN) error {
 	selection := decoder.Selection{Leaves: decoder.Target.Follow(tables, decoder.Always), From: change.Position{LSN: from}, KeysOnly: true}
-	return p.read(ctx, p.Target, decoder.Config{Selection: selection})
+	return p.read(ctx, p.Target, selection)
 }
 
-func (p Pair) read(ctx context.Context, s *Shard, cfg decoder.Config) (err error) {
-	cfg.Slot, cfg.Move, cfg.Scope, cfg.OnTarget = s.Slot, p.Claim.Move, p.Scope, s.isTarget
-	cfg.Server, cfg.Name, cfg.Aside = s.Server, p.Claim.Name(), s.Light
-	s.Stream, err = decoder.Start(ctx, cfg)
-	s.streamsFrom = cfg.From.LSN
+// Dial begins to connect for the stream, so that reading it later need not wait for that.
+func (s *Shard) Dial(ctx context.Context) {
+	if s.dialed == nil {
+		s.dialed = sync.OnceValues(func() (*decoder.Stream, error) {
+			return decoder.Dial(ctx, decoder.Config{Server: s.Server, Name: s.env.Claim.Name(), Aside: s.Light})
+		})
+		go s.dialed() //nolint:errcheck // read or CloseStream gets the result
+	}
+}
+
+func (p Pair) read(ctx context.Context, s *Shard, selection decoder.Selection) error {
+	selection.Slot, selection.Move, selection.Scope, selection.OnTarget = s.Slot, p.Claim.Move, p.Scope, s.isTarget
+	s.Dial(ctx)
+	stream, err := s.dialed()
+	if s.dialed = nil; err == nil {
+		stream.Begin(ctx, selection)
+	}
+	s.Stream, s.streamsFrom = stream, selection.From.LSN
 	return err
 }
 
 // CloseStream ends the stream, if there is one.
 func (s *Shard) CloseStream() {
+	if s.dialed != nil {
+		if unused, err := s.dialed(); err == nil {
+			unused.Close()
+		}
+		s.dialed = nil
+	}
 	if s.Stream != nil {
 		s.Stream.Close()
 	}

@@ -196,7 +196,7 @@ func (d *Departed) resume(ctx context.Context) error {
 		}
 	}
 	selection := decoder.Selection{Leaves: decoder.Source.Follow(layout.Moving, decoder.Always), From: checkpoint.Position}
-	return d.ReadSource(ctx, decoder.Config{Selection: selection})
+	return d.ReadSource(ctx, selection)
 }
 
 // drain reads the rest of a shard's stream. If that can never be read, all the copies are kept.

@@ -142,6 +142,7 @@ func (s *Setup) MakeSlot(ctx context.Context) error {
 // Start stores all that is new in one transaction, and starts the streams. It reports whether tables have changed, and are copied again.
 func (s *Setup) Start(ctx context.Context) (r *Replica, redefined bool, err error) {
 	cfg := s.cfg
+	cfg.Source.Dial(ctx)
 	if r, err = load(ctx, cfg, s.survey, s.checkpoint); err != nil {
 		return nil, false, err
 	}
@@ -225,7 +226,7 @@ func (r *Replica) start(ctx context.Context) error {
 		return r.tables.Since(t)
 	}
 	selection := decoder.Selection{Leaves: decoder.Source.Follow(r.layout.Streamed(), since), From: r.checkpoint.Position}
-	if err := cfg.ReadSource(ctx, decoder.Config{Selection: selection}); err != nil {
+	if err := cfg.ReadSource(ctx, selection); err != nil {
 		return err
 	}
 	cfg.Meter.EndWaits()

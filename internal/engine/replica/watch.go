@@ -44,6 +44,9 @@ func (r *Replica) resumeWatch(ctx context.Context, found tablesync.Change, store
 	if err := r.takeWatchStep(ctx, copies.NextWatch(facts)); err != nil {
 		return err
 	}
+	if watch.At != 0 {
+		cfg.Target.Dial(ctx)
+	}
 	if err := r.checkNewLeaves(ctx, found.Unseen, facts.SlotIntact); err != nil {
 		return err
 	}
@@ -140,6 +143,9 @@ func (r *Replica) beginWatch(ctx context.Context) error {
 	start, err := makeWatchSlot(ctx, r.cfg.Pair, current)
 	if err != nil {
 		return err
+	}
+	if start != 0 {
+		r.cfg.Target.Dial(ctx)
 	}
 	foreign, err := copies.Unreceipted(ctx, r.cfg.Pair, nil, pieces, true)
 	if err != nil {
