@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -72,7 +73,9 @@ func fillTime(isTCP bool, bytes, messages int64) time.Duration {
 func (c *pacedConn) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 {
 		if c.drained && c.pacing.streaming.Load() && !c.pacing.hurried.Load() {
+			c.wakeAt(fixedWindow)
 			time.Sleep(fillTime(c.isTCP, c.bytes, c.pacing.messages.Swap(0)))
+			c.wakeAt(1)
 			c.bytes = 0
 		}
 		n, err := c.Conn.Read(c.buffer)
@@ -85,4 +88,13 @@ func (c *pacedConn) Read(p []byte) (int, error) {
 	n := copy(p, c.unread)
 	c.unread = c.unread[n:]
 	return n, nil
+}
+
+// wakeAt says how many bytes make the socket readable. Go's poller would otherwise wake for each packet, although nobody is reading.
+func (c *pacedConn) wakeAt(bytes int) {
+	if tcp, isTCP := c.Conn.(*net.TCPConn); isTCP {
+		if raw, err := tcp.SyscallConn(); err == nil { // the socket is closed otherwise, which the next read reports
+			_ = raw.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.SOL_SOCKET, syscall.SO_RCVLOWAT, bytes) })
+		}
+	}
 }

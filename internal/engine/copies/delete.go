@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	rowsPerDelete, bytesPerDelete = 20_000, 8 << 20
+	rowsPerDelete, bytesPerDelete = 50_000, 8 << 20
 	// Rows that VACUUM FULL has moved look like changed ones, until the copy is read again.
 	maxReadings = 3
 )
