@@ -22,6 +22,9 @@ type Try struct {
 // NewTry makes a token.
 func NewTry(number int64, buckets []string) Try { return Try{number, rand.Text(), buckets} }
 
+// MaxWave bounds a wave. Each of its buckets adds a little to the pause of them all, and takes a lock.
+const MaxWave = 80
+
 // Wave is the buckets that a fence has stopped.
 type Wave struct{ Buckets, Frozen []string }
 

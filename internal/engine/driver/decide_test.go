@@ -127,12 +127,12 @@ func TestWhatAStopLeaves(t *testing.T) {
 
 func TestWavesTakeBusyBucketsLastAndAlone(t *testing.T) {
 	var wanted members
-	for n := range maxWave + 1 {
+	for n := range fence.MaxWave + 1 {
 		wanted = append(wanted, move(fmt.Sprint(n), catalog.Cutover))
 	}
 	w := newWaves()
 	first := w.next(wanted)
-	if len(first) != maxWave {
+	if len(first) != fence.MaxWave {
 		t.Fatalf("the first wave has %d buckets", len(first))
 	}
 	for range maxMisses {

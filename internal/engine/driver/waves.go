@@ -12,12 +12,8 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 )
 
-const (
-	// Each bucket of a wave adds a little to the pause of them all, and takes a lock. The lock table has 64 for each connection by default.
-	maxWave = 60
-	// A bucket that was busy so often when a wave was gathered gets one of its own, for which the fence waits.
-	maxMisses = 3
-)
+// A bucket that was busy so often when a wave was gathered gets one of its own, for which the fence waits.
+const maxMisses = 3
 
 // waves chooses the buckets of each try.
 type waves struct {
@@ -41,12 +37,12 @@ func (w *waves) next(wanted members) members {
 			if alone == nil || misses < w.misses[alone[0].Bucket] {
 				alone = members{m}
 			}
-		case len(levels[misses]) < maxWave:
+		case len(levels[misses]) < fence.MaxWave:
 			levels[misses] = append(levels[misses], m)
 		}
 	}
 	if wave := slices.Concat(levels[:]...); len(wave) > 0 {
-		return wave[:min(len(wave), maxWave)]
+		return wave[:min(len(wave), fence.MaxWave)]
 	}
 	return alone
 }
