@@ -74,6 +74,7 @@ func TestItSaysWhyItHasNotTakenAFileUp(t *testing.T) {
 		s.post("/api/cutover", `{"bucket": "42"}`).expect(http.StatusConflict, "has not taken it up", cause)
 		s.get("/healthz").expect(http.StatusServiceUnavailable, cause)
 		s.get("/api/servers").expect(http.StatusOK, cause)
+		s.get("/api/status").expect(http.StatusOK, cause)
 		s.scrape().want("config_current", 0)
 		s.awaitLog(cause)
 	}

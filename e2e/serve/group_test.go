@@ -114,6 +114,26 @@ func TestAGroupIsSteeredAsOne(t *testing.T) {
 	c.AssertNoLeftovers()
 }
 
+func TestAGroupTakesOrClosesItsWayBack(t *testing.T) {
+	t.Parallel()
+	c := threeBuckets(t)
+	s := serve(t, c)
+	writers := c.StartWriters("42")
+	c.Must("move", "42", "7", "1", "--to", "s1", "--reversible")
+	one, back := latest(c, "1")
+	forth := c.DB("catalog").Int(`SELECT min(group_id) FROM bucketshift.move`)
+	for _, o := range []order{{"cleanup", forth, 0}, {"rollback", forth, 0}, {"cutover", back, 0}} {
+		s.scope(o, "")
+	}
+	s.ask("act", s.scope(order{"cancel", back, one}, "", "1"))
+	s.awaitGroup(back, `"cancelled":1`)
+	s.scope(order{"cleanup", forth, 0}, "", "1")
+	s.ask("act", s.scope(order{"rollback", back, 0}, "", "42", "7"))
+	s.awaitGroup(back, `"live":false`, `"moved":2`)
+	c.AssertHolds("s0", "42", writers.Stop())
+	s.scope(order{"rollback", forth, 0}, "", "1")
+}
+
 func TestAnIntervalRollsBackOnlyTheKeysThatHaveNotMovedOn(t *testing.T) {
 	t.Parallel()
 	c := pgtest.Keyed(t, keyspace.ByRange, pgtest.Options{Shards: []string{"s0", "s1"}, Config: settings})

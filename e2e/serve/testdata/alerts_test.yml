@@ -25,6 +25,7 @@ tests:
     interval: 1m
     input_series:
       - { series: 'bucketshift_catalog_up{job="bucketshift",instance="a"}', values: 0+0x20 }
+      - { series: 'bucketshift_config_current{job="bucketshift",instance="a"}', values: 0+0x20 }
       - { series: 'bucketshift_max_retained_wal_bytes{job="bucketshift",instance="a"}', values: 1000+0x20 }
       - { series: 'bucketshift_refused_cleanups{job="bucketshift",instance="a"}', values: 1+0x20 }
       - { series: 'bucketshift_shard_up{shard="s0",job="bucketshift",instance="a"}', values: 0+0x20 }
@@ -47,7 +48,7 @@ tests:
     promql_expr_test:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 15m
-        exp_samples: [{ labels: "{}", value: 16 }]
+        exp_samples: [{ labels: "{}", value: 17 }]
   - name: a group raises what a move does
     interval: 1m
     input_series:

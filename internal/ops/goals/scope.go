@@ -18,6 +18,9 @@ var Actions = []refusal.Action{
 	refusal.Tune, refusal.Pause, refusal.Cancel, refusal.Cleanup, refusal.ForceCleanup,
 }
 
+// Old copies are compared one after another within one request, so those of a larger group can only be verified singly.
+const maxComparedCopies = 100
+
 // Touches reports whether an action touches a move. The buttons, their dialogs and the requests all go by it.
 // group is the move's. part says that the action is asked for this move without the rest of its group.
 func Touches(action refusal.Action, m catalog.Member, group catalog.Tally, part bool) bool {
@@ -41,7 +44,7 @@ func Touches(action refusal.Action, m catalog.Member, group catalog.Tally, part 
 	case refusal.Repair:
 		return whole && going && !m.Paused
 	case refusal.Verify:
-		return whole && going && !m.Paused || (part || group.LiveBuckets == 0) && kept
+		return whole && going && !m.Paused || kept && (part || group.LiveBuckets == 0 && group.Buckets <= maxComparedCopies)
 	case refusal.Cancel:
 		return m.Live && !move.CutOver() && (m.Goal != catalog.Cancel || m.Stopped)
 	case refusal.Rollback:

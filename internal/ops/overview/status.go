@@ -37,6 +37,15 @@ func (s *Service) Status(ctx context.Context, bucket *string) (cluster.Status, e
 	if err != nil {
 		return cluster.Status{}, err
 	}
+	return s.status(ctx, bucket, silent)
+}
+
+// Uncorrected is Status without a write to the catalog.
+func (s *Service) Uncorrected(ctx context.Context, bucket *string) (cluster.Status, error) {
+	return s.status(ctx, bucket, nil)
+}
+
+func (s *Service) status(ctx context.Context, bucket *string, silent map[string]error) (cluster.Status, error) {
 	status, err := s.Cluster.Status(ctx, bucket)
 	status.Unsettled = s.unsettled(ctx, bucket, silent)
 	if err == nil && bucket != nil && len(status.Routes)+len(status.Unsettled) == 0 {

@@ -58,7 +58,7 @@ func (f *configFile) check() error {
 	defer f.mu.Unlock()
 	switch {
 	case err != nil:
-		return f.notTakenUp(err)
+		return notTakenUp(err)
 	case text == f.running:
 		return nil
 	case f.why != nil && text == f.rejected:
@@ -70,15 +70,15 @@ func (f *configFile) check() error {
 func (f *configFile) reject(text string, cause error) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.rejected, f.why = text, f.notTakenUp(cause)
+	f.rejected, f.why = text, notTakenUp(cause)
 	return f.why
 }
 
-func (f *configFile) notTakenUp(cause error) error {
+func notTakenUp(cause error) error {
 	r := refusal.From(cause)
 	remedy := "serve tries again by itself, and takes no new work until then"
 	if r.Remedy != "" {
-		remedy = r.Remedy + "; " + remedy
+		remedy = r.Remedy + "\n  " + remedy
 	}
-	return refusal.New(refusal.Refused, "%s has changed, and serve has not taken it up: %s", f.path, r.Problem).Then("%s", remedy)
+	return refusal.New(refusal.Refused, "the configuration has changed, and serve has not taken it up: %s", r.Problem).Then("%s", remedy)
 }

@@ -57,7 +57,7 @@ func Supervise(ctx context.Context, configPath string, options control.Options) 
 			file := s.service.file
 			text, err := file.read()
 			if err != nil {
-				return false, file.notTakenUp(err)
+				return false, notTakenUp(err)
 			}
 			steady := text == previous
 			if previous = text; steady && text != file.running {

@@ -42,14 +42,18 @@ func (s *server) status(r *http.Request) (cluster.Status, error) {
 	}
 	staying := make(chan string, 1) // at once, so that a silent shard is waited for only once
 	go func() { staying <- s.control.Overview.StayingBehind(r.Context()) }()
-	status, err := s.control.Overview.Status(r.Context(), bucket)
+	read, outdated := s.control.Overview.Status, s.service.Outdated()
+	if outdated != nil { // the catalog may be another one by now
+		read = s.control.Overview.Uncorrected
+	}
+	status, err := read(r.Context(), bucket)
 	if warning := <-staying; warning != "" {
 		status.Warnings = append(status.Warnings, warning)
 	}
 	if r.URL.Query().Has("brief") {
 		status.Moves = []catalog.Move{}
 	}
-	if outdated := s.service.Outdated(); outdated != nil {
+	if outdated != nil {
 		status.Warnings = append(status.Warnings, refusal.From(outdated).Problem)
 	}
 	return status, err

@@ -73,6 +73,13 @@ export async function change(path, body) {
 
 let signingIn = null;
 
+// signIn asks once for all the polls. The answer to an older token says nothing of the current one.
+async function signIn(refused) {
+  if (refused !== sessionStorage.getItem("token")) return;
+  const reason = refused ? "That token was not accepted." : "This server shows nothing without its token.";
+  await (signingIn ??= open(TokenDialog, { reason }).finally(() => (signingIn = null)));
+}
+
 // poll repeats a request while the tab is seen. work returns the changes to the state.
 export async function poll(what, seconds, work) {
   let wake = () => {}, wanted;
@@ -80,7 +87,8 @@ export async function poll(what, seconds, work) {
     wanted = true;
     wake();
   };
-  for (await sleep(0); ; ) { // until every poll has been set up
+  await sleep(0); // until every poll has been set up
+  for (;;) {
     wanted = false;
     const began = performance.now();
     try {
@@ -90,12 +98,14 @@ export async function poll(what, seconds, work) {
     } catch (error) {
       if (error.code !== 401) {
         update({ problems: state.problems.set(what, error instanceof Failed ? error : { problem: error.message }) });
-      } else if ((wanted = true) && error.token === sessionStorage.getItem("token")) { // the answer to an older token says nothing of this one
-        const reason = error.token ? "That token was not accepted." : "This server shows nothing without its token.";
-        await (signingIn ??= open(TokenDialog, { reason }).finally(() => (signingIn = null)));
+      } else {
+        await signIn(error.token);
+        continue;
       }
     }
-    await sleep(Math.min(5, (2 * (performance.now() - began)) / 1000)); // a slow server is asked less
+    // A slow server is asked less. What is polled seldom is costly on a large cluster, so it rests longer, however often it is brought forward.
+    const took = (performance.now() - began) / 1000;
+    await sleep(seconds >= 10 && !state.problems.has(what) ? Math.min(15, 5 * took) : Math.min(2, took));
     if (!wanted) await Promise.race([sleep(state.problems.has(what) ? Math.min(seconds, 5) : seconds), new Promise((resolve) => (wake = resolve))]);
     while (document.hidden) await sleep(0.5);
   }

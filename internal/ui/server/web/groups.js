@@ -72,7 +72,7 @@ function GroupDialog({ id, close }) {
   return html`<${Dialog} title=${group ? html`${title(group)}: ${way(group)}` : "History"} close=${close}>
     ${!group ? waiting(detail) : html`
       ${alone(group) ? causes(group) : html`<${Listing} headings=${["bucket", "state"]} items=${group.members} cells=${cells} />`}
-      ${table(["time", "history", ""], history, (e) => [clock(e.at), html`<p class="why">${e.text}</p>`, !alone(group) && names(e.names, e.count)])}
+      ${table(["time", "history", ""], history, (e) => [html`<time>${clock(e.at)}</time>`, html`<p class="why">${e.text}</p>`, !alone(group) && names(e.names, e.count)])}
       ${differences(report)}`}
   <//>`;
 }

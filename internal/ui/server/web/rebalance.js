@@ -131,7 +131,7 @@ export function Auto() {
   if (!state.auto?.on) return null;
   const { stopped, decisions } = state.auto;
   const resume = () => open(Dialog, { title: "Resume [auto]", label: "Resume", children: html`<p>It decides again at its next round.</p>`, submit: () => change("auto/resume", {}) });
-  const cells = (d) => [clock(d.at), d.action, html`<p class="why">${d.what}</p>`, html`<p class="why">${d.reason}</p>`];
+  const cells = (d) => [html`<time>${clock(d.at)}</time>`, d.action, html`<p class="why">${d.what}</p>`, html`<p class="why">${d.reason}</p>`];
   return html`<section id="auto">
     <div class="heading"><h2>Decided by [auto]</h2></div>
     ${stopped !== null && html`<${Note} bad cause=${{ problem: `It has stopped: ${stopped}` }}>${button("Resume", resume, "main")}<//>`}
