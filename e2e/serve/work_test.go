@@ -208,3 +208,31 @@ func TestAReversibleMoveIsKeptInSyncAndThenCleanedUp(t *testing.T) {
 	c.AssertHolds("s1", "42", ledger)
 	c.AssertNoLeftovers()
 }
+
+// A table without a key is copied in one piece, which would take five minutes at this rate.
+func TestAPauseBreaksOffALongRead(t *testing.T) {
+	t.Parallel()
+	c := twoShards(t, `max_copy_rate = "64kB"`)
+	c.ExecAll(`CREATE TABLE log (bucket integer, line text); ALTER TABLE log REPLICA IDENTITY FULL`)
+	c.Must("assign", "5", "s1")
+	c.DB("s1").Exec(`INSERT INTO log SELECT 5, repeat(md5(n::text), 30) FROM generate_series(1, 20000) n`)
+	s := serve(t, c)
+	s.ask("rebalance", `{"moves": [{"bucket": "5", "source": "s1", "target": "s0"}]}`)
+	const reading = `EXISTS (SELECT FROM pg_stat_progress_copy WHERE bytes_processed > 1 << 20)`
+	c.DB("s1").Await("the long read", `SELECT `+reading)
+	s.ask("rebalance/pause", "")
+	c.DB("s1").Await("its end", `SELECT NOT `+reading)
+	if paused := c.Status().Move("5"); paused.Phase != "copying" || paused.Error != "" {
+		t.Fatalf("the paused move is %+v", paused)
+	}
+	s.ask("tune", `{"bucket": "5", "max_copy_rate": "0"}`)
+	s.ask("rebalance/resume", "")
+	s.awaitPhase("5", "moved")
+	const sum = `SELECT count(*), sum(hashtext(line)) FROM log`
+	if source, target := c.DB("s1").Value(sum), c.DB("s0").Value(sum); source != target {
+		t.Errorf("the source has %s, and the target %s", source, target)
+	}
+	if strings.Contains(s.Stderr(), "copying:") {
+		t.Errorf("the pause was taken for a failure:\n%s", s.Stderr())
+	}
+}

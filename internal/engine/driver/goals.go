@@ -109,7 +109,8 @@ func (g *goals) setPace() {
 	g.gate.Set(pace.Limits{
 		Workers: cmp.Or(head.Options.CopyWorkers, g.config.CopyWorkers), Rate: *cmp.Or(head.Options.MaxCopyRate, &g.config.MaxCopyRate),
 		Gentle: head.Options.CopyWorkers == 0 && !g.config.WorkersChosen,
-		Paused: g.ending || head.Paused && staying(head) && g.commit != possible && g.group.Cancelling == 0 && !g.stopping,
+		Ending: g.ending,
+		Paused: head.Paused && staying(head) && g.commit != possible && g.group.Cancelling == 0 && !g.stopping,
 	})
 }
 

@@ -3,6 +3,7 @@ package pace
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -21,8 +22,9 @@ import (
 type Limits struct {
 	Workers int
 	Rate    int64 // bytes a second; 0 is no limit
-	Paused  bool
-	Gentle  bool // large pieces take turns
+	Paused  bool  // no piece begins, and a long one is broken off
+	Ending  bool  // no piece begins
+	Gentle  bool  // large pieces take turns
 }
 
 const (
@@ -160,7 +162,7 @@ func (g *Gate) tryEnter(cost int64) (deposit int64, admitted bool) {
 		g.reason, g.waited = g.strainReason(), time.Now()
 	case g.debt > 0:
 		g.reason, g.waited = g.rateReason(), time.Now()
-	case g.limits.Paused, g.running >= g.workers(), limited && cost == unknownCost && g.running > 0:
+	case g.limits.Paused, g.limits.Ending, g.running >= g.workers(), limited && cost == unknownCost && g.running > 0:
 	default:
 		g.running++
 		if limited {
@@ -221,8 +223,22 @@ func (g *Gate) Turn(ctx context.Context, bytes int64) (done func(), err error) {
 	return func() { g.turn.Release(1) }, g.turn.Acquire(ctx, 1)
 }
 
+// ErrPaused breaks a long piece off. To hold it up instead would keep its snapshot, and so hold back vacuum, for as long as the pause lasts.
+var ErrPaused = errors.New("the move is paused")
+
+// AwaitResume is for a worker whose piece was broken off, and is to begin again.
+func (g *Gate) AwaitResume(ctx context.Context) (err error) {
+	for err == nil && g.Limits().Paused {
+		err = retry.Sleep(ctx, pollInterval)
+	}
+	return err
+}
+
 // Flow charges for bytes of a long piece that is under way, and holds it up for the rate or a strained server.
 func (g *Gate) Flow(ctx context.Context, bytes int64) error {
+	if g.Limits().Paused {
+		return ErrPaused
+	}
 	g.mu.Lock()
 	g.pay()
 	g.debt += float64(bytes)

@@ -155,6 +155,11 @@ func (r *Replica) copyBundle(ctx context.Context, chunks bundle) (uncharged int6
 	}
 	for _, k := range chunks {
 		bytes, err := r.copyChunk(ctx, k)
+		for errors.Is(err, pace.ErrPaused) {
+			if err = r.cfg.Gate.AwaitResume(ctx); err == nil {
+				bytes, err = r.copyChunk(ctx, k)
+			}
+		}
 		if err != nil {
 			return 0, err
 		}

@@ -30,7 +30,7 @@ const DIALOGS = {
       : "The old copy is compared with the owner, whose newer writes differ too. No row is changed."),
   },
   tune: { options: ["max_copy_rate", "copy_workers", "max_pause", "throttle_writers"], says: () => "A field that you leave empty stays as it is." },
-  pause: { says: () => "The chunks that are being read end, and then the copy, the verify and the cutover stop. The stream goes on, so WAL does not pile up." },
+  pause: { says: () => "The copy, the verify and the cutover stop. A long read, such as that of a table without a key, begins again on resume. The stream goes on, so WAL does not pile up." },
   cancel: {
     kind: "risky",
     says: (m) => (m.way_back ? `${m.source} stays the owner, and the copy on ${m.target} is no longer kept in sync. A later rollback takes longer.`

@@ -107,7 +107,7 @@ export function Run() {
       <h2>${run.drain === null ? "Rebalance" : ["Drain of ", name(run.drain)]}</h2>
       <p><span class="tag">${stuck ? "waiting for the configuration" : run.state}</span></p>
       <div class="buttons">
-        ${run.state === "running" && offer("Pause the rebalance", undefined, "pause", "Its moves pause once the chunks that are being read have ended, and no other begins.")}
+        ${run.state === "running" && offer("Pause the rebalance", undefined, "pause", "Its moves pause, and no other begins.")}
         ${run.state === "paused" && offer(ACTIONS.resume_rebalance, "main", "resume", "Its moves go on, and are cut over.")}
         ${run.state === "stopped" && offer(ACTIONS.resume_rebalance, "main", "resume", "What has failed is tried again, and is cut over. A canary that was over its limits is accepted.")}
         ${run.live && run.state !== "cancelling" && offer(ACTIONS.cancel_rebalance, "risky", "cancel", "Buckets that have moved stay where they are now. The other moves are abandoned.")}
