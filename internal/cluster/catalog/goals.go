@@ -3,7 +3,6 @@ package catalog
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -106,7 +105,7 @@ func queueDone(batch *pgx.Batch, moves []Move, shard, why string) {
 
 // GroupIDs lists the groups of some moves, each once.
 func GroupIDs(moves []Move) []int64 {
-	return slices.Compact(slices.Sorted(slices.Values(groupsOf(moves))))
+	return seq.Distinct(groupsOf(moves))
 }
 
 func groupsOf(moves []Move) []int64 { return seq.Map(moves, func(m Move) int64 { return m.Group }) }

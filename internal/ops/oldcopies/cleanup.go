@@ -10,13 +10,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/cluster/failover"
 	"github.com/bucketshift/bucketshift/internal/cluster/maintenance"
 	"github.com/bucketshift/bucketshift/internal/cluster/subscribers"
-	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/engine/copies"
 	"github.com/bucketshift/bucketshift/internal/engine/pace"
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -24,7 +25,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/retry"
 	"github.com/bucketshift/bucketshift/internal/schema"
-	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 const (
@@ -85,15 +85,10 @@ func clean(ctx context.Context, shards *cluster.Cluster, moves []catalog.Move, o
 	} else if reason != "" {
 		return result, refusal.New(refusal.Refused, "a migration may be writing to the old copies on %s", shard.Name).Then("wait for %s", reason)
 	}
-	downstream, err := downstreamForDeleting(ctx, shards.Config, shard)
+	db, downstream, err := connectToWrite(ctx, shards, shard, cleanupWorkers+1)
 	if err != nil {
 		return result, err
 	}
-	lent, err := shards.Spares.Take(shard.Server, pg.Use{Name: "bucketshift", Writes: true, Modest: true, Origin: downstream.Marked()}, cleanupWorkers+1)
-	if err != nil {
-		return result, err
-	}
-	db := lent.Pool
 	defer pg.ClosePools(db)
 	c := &cleanup{
 		cluster: shards, cleaning: cleaning, shard: shard.Name, options: options, mirrored: downstream.Mirrored(),
@@ -279,14 +274,21 @@ func (c *cleanup) judge(ctx context.Context, before fence.Guards, obstacles copi
 	return err
 }
 
-// downstreamForDeleting refuses to delete rows on a shard until each reader of its slots sees what the configuration says.
-func downstreamForDeleting(ctx context.Context, cfg *config.Config, shard *cluster.Shard) (subscribers.Downstream, error) {
-	d, err := subscribers.AwaitDownstream(ctx, shard.DB, cfg)
+// connectToWrite refuses to change rows on a shard until each reader of its slots sees what the configuration says.
+func connectToWrite(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard, size int32) (*pgxpool.Pool, subscribers.Downstream, error) {
+	d, err := subscribers.AwaitDownstream(ctx, shard.DB, c.Config)
 	if err == nil {
 		err = d.CheckRoom(ctx, shard.DB)
 	}
-	if r := d.Obstacle(shard.Name); err == nil && r != nil {
-		return d, r
+	if err != nil {
+		return nil, d, err
 	}
-	return d, err
+	if r := d.Obstacle(shard.Name); r != nil {
+		return nil, d, r
+	}
+	lent, err := c.Spares.Take(shard.Server, pg.Use{Name: "bucketshift", Writes: true, Modest: true, Origin: d.Marked()}, size)
+	if err != nil {
+		return nil, d, err
+	}
+	return lent.Pool, d, nil
 }

@@ -98,14 +98,10 @@ func (c *cleanup) bringToOwner(ctx context.Context, stayed copies.Stayed, name s
 }
 
 func (c *cleanup) send(ctx context.Context, stayed copies.Stayed, owner *cluster.Shard) error {
-	downstream, err := downstreamForDeleting(ctx, c.cluster.Config, owner)
+	db, _, err := connectToWrite(ctx, c.cluster, owner, 1)
 	if err != nil {
 		return err
 	}
-	lent, err := c.cluster.Spares.Take(owner.Server, pg.Use{Name: "bucketshift", Writes: true, Modest: true, Origin: downstream.Marked()}, 1)
-	if err != nil {
-		return err
-	}
-	defer pg.ClosePools(lent.Pool)
-	return copies.Sending{Stayed: stayed, Rules: c.cluster.Config.Tables, From: c.shard, To: owner.Name, Owner: lent.Pool}.Send(ctx)
+	defer pg.ClosePools(db)
+	return copies.Sending{Stayed: stayed, Rules: c.cluster.Config.Tables, From: c.shard, To: owner.Name, Owner: db}.Send(ctx)
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/prepare/readiness"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // checker gathers findings.
@@ -63,7 +64,7 @@ func (c *checker) add(level Level, shard string, r *refusal.Refusal) {
 	defer c.mu.Unlock()
 	var advice [3]refusal.Part
 	copy(advice[:], r.Advice)
-	c.findings = appendNew(c.findings, Finding{level, shard, r.Problem, r.Remedy, r.Option, r.Status, cmp.Or(r.Cause, refusal.Cause{Kind: r.Problem}), advice})
+	c.findings = seq.AppendNew(c.findings, Finding{level, shard, r.Problem, r.Remedy, r.Option, r.Status, cmp.Or(r.Cause, refusal.Cause{Kind: r.Problem}), advice})
 }
 
 // refuse finds fault with one bucket. Of a group, the others may still go.

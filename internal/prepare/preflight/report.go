@@ -8,6 +8,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Level is how much a finding matters.
@@ -103,7 +104,7 @@ func mergeCauses(findings []Finding) []Finding {
 		if remedies[key(f)] == nil {
 			first = append(first, f)
 		}
-		subjects[key(f)], remedies[key(f)] = appendNew(subjects[key(f)], f.cause.Subject), appendNew(remedies[key(f)], f.Remedy)
+		subjects[key(f)], remedies[key(f)] = seq.AppendNew(subjects[key(f)], f.cause.Subject), seq.AppendNew(remedies[key(f)], f.Remedy)
 	}
 	merged := make([]Finding, len(first))
 	for i, f := range first {
@@ -114,13 +115,6 @@ func mergeCauses(findings []Finding) []Finding {
 		merged[i] = f
 	}
 	return merged
-}
-
-func appendNew[T comparable](list []T, item T) []T {
-	if slices.Contains(list, item) {
-		return list
-	}
-	return append(list, item)
 }
 
 // few lists names, up to a number that can be read.

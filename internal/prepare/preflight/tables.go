@@ -18,6 +18,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/prepare/enforce"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // createIndex spares the table's writers where it can: a partitioned table cannot be indexed concurrently.
@@ -35,7 +36,7 @@ type yes struct{ True bool }
 type unindexed struct{ names, remedies []string }
 
 func (u *unindexed) add(name, remedy string) {
-	u.names, u.remedies = appendNew(u.names, name), appendNew(u.remedies, remedy)
+	u.names, u.remedies = seq.AppendNew(u.names, name), seq.AppendNew(u.remedies, remedy)
 }
 
 // warnOf queues one warning for all the tables that the answers before it in the batch have added. problem takes their names.
