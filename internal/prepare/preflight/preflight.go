@@ -4,163 +4,15 @@ package preflight
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"sync"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/failover"
-	"github.com/bucketshift/bucketshift/internal/cluster/subscribers"
 	"github.com/bucketshift/bucketshift/internal/engine/program"
-	"github.com/bucketshift/bucketshift/internal/pg"
-	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
-	"github.com/bucketshift/bucketshift/internal/pg/platform"
-	"github.com/bucketshift/bucketshift/internal/prepare/enforce"
 	"github.com/bucketshift/bucketshift/internal/prepare/grants"
-	"github.com/bucketshift/bucketshift/internal/prepare/readiness"
 	"github.com/bucketshift/bucketshift/internal/refusal"
-	"github.com/bucketshift/bucketshift/internal/schema"
-	"github.com/bucketshift/bucketshift/internal/seq"
 )
-
-// checker gathers findings.
-type checker struct {
-	cluster  *cluster.Cluster
-	buckets  []string // of a move
-	mu       sync.Mutex
-	findings []Finding
-	refused  map[string]*refusal.Refusal
-	failure  error // of a check itself
-}
-
-// side is a shard that could be reached.
-type side struct {
-	*cluster.Shard
-	server
-	layout      *schema.Layout
-	unruled     []*schema.Table // have rows and no rule
-	downstream  subscribers.Downstream
-	state       *readiness.State // nil until it is read
-	constraints constraints      // nil until they are asked for
-	// batch gathers the checks' questions, so that they share one round trip. Each check judges its answer when send brings it.
-	batch pgx.Batch
-	// withState gathers the questions that are asked again before a cutover. They travel with those of readState.
-	withState pipeline.Pipeline
-}
-
-func (s *side) send(ctx context.Context) error {
-	batch := s.batch
-	s.batch = pgx.Batch{}
-	return s.DB.SendBatch(ctx, &batch).Close()
-}
-
-func (c *checker) add(level Level, shard string, r *refusal.Refusal) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var advice [3]refusal.Part
-	copy(advice[:], r.Advice)
-	c.findings = seq.AppendNew(c.findings, Finding{level, shard, r.Problem, r.Remedy, r.Option, r.Status, cmp.Or(r.Cause, refusal.Cause{Kind: r.Problem}), advice})
-}
-
-// refuse finds fault with one bucket. Of a group, the others may still go.
-func (c *checker) refuse(r Request, bucket string, cause *refusal.Refusal) {
-	if len(r.Buckets) == 1 {
-		c.add(Error, r.Target, cause)
-		return
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.refused == nil {
-		c.refused = map[string]*refusal.Refusal{}
-	}
-	c.refused[bucket] = cause
-}
-
-func found(format string, args ...any) *refusal.Refusal {
-	return refusal.New(refusal.Refused, format, args...)
-}
-
-// run makes a refusal a finding. Any other error fails the check as a whole.
-func (c *checker) run(shard string, err error) {
-	err = pg.Unreachable(shard, err)
-	if refusal.Is(err) {
-		c.add(Error, shard, refusal.From(err))
-	} else if err != nil {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		c.failure = errors.Join(c.failure, fmt.Errorf("checking %s: %w", shard, err))
-	}
-}
-
-// onEach runs a check on several shards at once. A side may be nil.
-func (c *checker) onEach(sides []*side, check func(*side) error) {
-	var group sync.WaitGroup
-	for _, s := range sides {
-		if s != nil {
-			group.Go(func() { c.run(s.Name, check(s)) })
-		}
-	}
-	group.Wait()
-}
-
-func (c *checker) open(ctx context.Context, names ...string) []*side {
-	sides := make([]*side, len(names))
-	var group sync.WaitGroup
-	for i, name := range names {
-		group.Go(func() {
-			s, err := c.read(ctx, name)
-			if err == nil {
-				sides[i] = s
-			}
-			c.run(name, err)
-		})
-	}
-	group.Wait()
-	return sides
-}
-
-func (c *checker) read(ctx context.Context, name string) (s *side, err error) {
-	s = &side{}
-	if s.Shard, err = c.cluster.Shard(ctx, name); err != nil {
-		return nil, err
-	}
-	s.askServer()
-	if !c.cluster.Space.WholeTables() { // otherwise most triggers are other buckets'
-		pg.Each(s.batch.Queue(enforce.InstalledSQL, nil), func(triggers enforce.Installed) { s.triggers = triggers })
-	}
-	if err := s.send(ctx); err != nil {
-		return nil, err
-	}
-	if s.Recovering { // it answers to its primary's name
-		return nil, found("%s is a standby", name).Then("give the URL of its primary in %s", c.cluster.Config.Path)
-	}
-	if err := platform.Supported(name, s.settings.Int("server_version_num")); err != nil {
-		return nil, err
-	}
-	if s.layout, err = c.cluster.Layout(ctx, s.Shard, c.buckets...); err != nil || !s.layout.WholeTables() {
-		return s, err
-	}
-	s.layout.Foresee()
-	s.triggers, err = enforce.Read(ctx, s.DB, s.layout)
-	return s, err
-}
-
-func (c *checker) report() (Report, error) {
-	rank := []Level{Error, Warning, Info}
-	findings := mergeCauses(c.findings)
-	slices.SortStableFunc(findings, func(a, b Finding) int {
-		if a.Level == b.Level {
-			return strings.Compare(a.Shard, b.Shard)
-		}
-		return slices.Index(rank, a.Level) - slices.Index(rank, b.Level)
-	})
-	return Report{Findings: findings, Refused: c.refused}, c.failure
-}
 
 // Request is a move to check.
 type Request struct {
@@ -312,10 +164,6 @@ func Cluster(ctx context.Context, cl *cluster.Cluster) (Report, error) {
 		c.onlyOn(s, sides[model], c.differencesBack(s, sides[model]))
 	}
 	return c.report()
-}
-
-func (c *checker) failed() bool {
-	return c.failure != nil || slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Level == Error })
 }
 
 func (c *checker) asSource(ctx context.Context, s *side, hasSlot bool) {
