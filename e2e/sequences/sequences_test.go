@@ -268,3 +268,10 @@ func TestSequencesThatAreApartAlreadyStayAsTheyAre(t *testing.T) {
 	c.Must("rollback", "1")
 	want(t, s0, next, "2|3|1009")
 }
+
+func TestTheRemedyForATakenKeyKeepsTheRoomThatInitLeft(t *testing.T) {
+	t.Parallel()
+	c, _, s1 := start(t, "", orders, "INSERT INTO orders (bucket) VALUES (1)", "--interleave-sequences", "32")
+	s1.Exec("INSERT INTO orders VALUES (1, 9)")
+	c.Run("check", "1", "--to", "s1").Expect(refusal.Refused, "is taken on s1", "--interleave-sequences 32 keeps new ids apart")
+}

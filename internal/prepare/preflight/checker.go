@@ -37,11 +37,12 @@ type checker struct {
 type side struct {
 	*cluster.Shard
 	server
-	layout      *schema.Layout
-	unruled     []*schema.Table // have rows and no rule
-	downstream  subscribers.Downstream
-	state       *readiness.State // nil until it is read
-	constraints constraints      // nil until they are asked for
+	layout         *schema.Layout
+	unruled        []*schema.Table // have rows and no rule
+	downstream     subscribers.Downstream
+	state          *readiness.State // nil until it is read
+	constraints    constraints      // nil until they are asked for
+	interleavedFor int64            // of a target: the N that remedies give to init --interleave-sequences
 	// batch gathers the checks' questions, so that they share one round trip. Each check judges its answer when send brings it.
 	batch pgx.Batch
 	// withState gathers the questions that are asked again before a cutover. They travel with those of readState.

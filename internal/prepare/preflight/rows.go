@@ -166,7 +166,7 @@ func (e *examiner) clashThere(a arriving, k constraint) *probe {
 		return nil
 	}
 	others := "true"
-	remedy := "give one of the two rows another value. bucketshift init --interleave-sequences 16 keeps new ids apart"
+	remedy := fmt.Sprintf("give one of the two rows another value. bucketshift init --interleave-sequences %d keeps new ids apart", e.target.interleavedFor)
 	if !a.fetched {
 		others = "NOT " + e.scope.Filter(t, "t") + " AND NOT " + shared.Replaceable(t, e.source.layout, e.scope, pg.Literal(e.source.Name))
 	}

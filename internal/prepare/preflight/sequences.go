@@ -16,6 +16,7 @@ func (c *checker) sequences(ctx context.Context, source, target *side) error {
 	var f verify.Pipelines
 	states := source.layout.AskSequences(&f.Source, &f.Target)
 	err := f.To(ctx, verify.Sides{Source: source.DB, Target: target.DB})
+	target.interleavedFor = schema.InterleavedFor(states)
 	if err == nil {
 		c.sequenceFaults(states, source.Name, target.Name)
 		err = c.reissued(ctx, source, target, states)
@@ -88,7 +89,7 @@ func (c *checker) reissued(ctx context.Context, source, target *side, states []s
 		if low, high := now[0].Remaining(); low <= value && value <= high {
 			s.Theirs = now[0]
 			c.add(Error, target.Name, found("sequence %s would issue %d, which %s has already in %s", s.Target, value, source.Name, source.layout.Table(s.Table)).
-				Then("%s", reissueRemedy(s, target.Name, schema.InterleavedFor(states))))
+				Then("%s", reissueRemedy(s, target.Name, target.interleavedFor)))
 		}
 	}
 	return nil
