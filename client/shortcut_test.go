@@ -37,7 +37,7 @@ func passage(t *testing.T, c *client.Client) (got string) {
 	must(t, err)
 	must(t, c.Write(t.Context(), "42", func(tx pgx.Tx) error {
 		return tx.QueryRow(t.Context(), `
-			SELECT concat_ws(', ', (SELECT 'locked' FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory'),
+			SELECT concat_ws(', ', (SELECT string_agg('locked', ' ') FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'advisory'),
 			                 (SELECT 'called' FROM pg_stat_xact_user_functions WHERE funcname = 'enter' AND calls > 0),
 			                 (SELECT 'logged' WHERE pg_current_xact_id_if_assigned() IS NOT NULL), current_setting('bucketshift.entered', true))`).Scan(&got)
 	}))
@@ -46,6 +46,7 @@ func passage(t *testing.T, c *client.Client) (got string) {
 
 func TestShortcutsCallNoFunction(t *testing.T) {
 	w := newWorld(t)
+	w.DB("s0").Exec(`INSERT INTO bucketshift.guard (bucket, state, owner) VALUES ('41', 'ACTIVE', 's0'), ('43', 'ACTIVE', 's0'); ANALYZE bucketshift.guard`) // a scan passes these
 	for _, test := range []struct {
 		state    string
 		settings map[string]string
@@ -100,4 +101,19 @@ func TestClientDoesWithoutShortcuts(t *testing.T) {
 		t.Errorf("on the schema of an earlier release: got %q", got)
 	}
 	w.wantRetries()
+}
+
+func TestShortcutsIgnoreTheSearchPath(t *testing.T) {
+	w := newWorld(t)
+	w.DB("s0").Exec(`
+		CREATE SCHEMA shadow;
+		CREATE FUNCTION shadow.yes(text, text) RETURNS boolean RETURN true;
+		CREATE FUNCTION shadow.yes(bigint, bigint) RETURNS boolean RETURN true;
+		CREATE OPERATOR shadow.= (LEFTARG = text, RIGHTARG = text, FUNCTION = shadow.yes);
+		CREATE OPERATOR shadow.= (LEFTARG = bigint, RIGHTARG = bigint, FUNCTION = shadow.yes);
+		INSERT INTO bucketshift.guard (bucket, state, owner) VALUES ('43', 'ACTIVE', 's0')`)
+	c := w.settled("ACTIVE", map[string]string{"search_path": "shadow, pg_catalog, public"})
+	w.cutOver()
+	must(t, c.Write(t.Context(), "42", note))
+	w.wantNotes("0", "1")
 }

@@ -76,8 +76,9 @@ BEGIN
     END IF;
     IF pg_catalog.pg_advisory_xact_lock_shared(bucketshift.lock_key(b)) IS NOT NULL
        AND pg_catalog.current_setting('transaction_isolation') OPERATOR(pg_catalog.=) 'read committed' THEN
-      SELECT x.epoch, x.state, x.move_id INTO open_at, seen, move FROM bucketshift.guard x
-       WHERE x.bucket OPERATOR(pg_catalog.=) b AND x.epoch OPERATOR(pg_catalog.=) coalesce(enter.epoch, x.epoch) AND NOT x.frozen;
+      SELECT x.epoch, CASE WHEN x.epoch OPERATOR(pg_catalog.=) coalesce(enter.epoch, x.epoch) AND NOT x.frozen THEN x.state END, x.move_id
+        INTO open_at, seen, move FROM bucketshift.guard x WHERE x.bucket OPERATOR(pg_catalog.=) b;
+      CONTINUE WHEN NOT FOUND; -- without a call of admit, which the session would have to compile while it waits
     END IF;
     EXIT WHEN seen OPERATOR(pg_catalog.=) 'ACTIVE';
     IF seen OPERATOR(pg_catalog.=) 'MIGRATING' THEN

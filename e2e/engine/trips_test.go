@@ -28,7 +28,7 @@ func TestSmallMoveTakesFewRoundTrips(t *testing.T) {
 			t.Errorf("bucket %s: want at most %d", bucket, most)
 		}
 	}
-	move("42", 150)
+	move("42", 130)
 	wantRows(t, manyRows(c.DB("s1"), tables, 42), manyRows(c.DB("s0"), tables, 42))
 
 	// The writer goes from table to table until the bucket has moved.
@@ -41,7 +41,7 @@ func TestSmallMoveTakesFewRoundTrips(t *testing.T) {
 		}
 		refused <- err
 	}()
-	move("43", 200) // about 160: how many batches and rehearsals come in between depends on the machine
+	move("43", 150)
 	if err := <-refused; pg.Code(err) != pg.Moved {
 		t.Errorf("the writer has ended with: %v", err)
 	}
