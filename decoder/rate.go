@@ -49,7 +49,7 @@ func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster 
 	slot := LookSlot(cluster)
 	name := string(slot)
 	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock(hashtextextended($1, 0))`, name); err != nil {
-		return nil, fmt.Errorf("waiting for another look at the stream: %w", err)
+		return nil, fmt.Errorf("waiting for another measurement of writes to end: %w", err)
 	}
 	awaitDropper = slot.startDropper(ctx, server)
 	defer func() {

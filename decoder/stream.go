@@ -28,7 +28,7 @@ const (
 )
 
 // ErrGap means that the slot cannot send all that follows the checkpoint.
-var ErrGap = errors.New("the slot was dropped, invalidated or made again")
+var ErrGap = errors.New("the slot was dropped, invalidated or recreated")
 
 // ErrTooLarge means that the server cannot put a row into a message. The slot will never get past it.
 var ErrTooLarge = errors.New("a row in the stream is over 1 GB as text")

@@ -20,7 +20,7 @@ func serveCommand(app *app) *cobra.Command {
 Several processes may share a catalog. Changes need the token, and so does every request beyond loopback.`,
 		Example: "  bucketshift serve\n  bucketshift serve --listen :8432 --token-file token --tls-cert cert.pem --tls-key key.pem",
 		Args:    arguments(),
-		RunE: func(cmd *cobra.Command, args []string) (err error) {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if options.Token, err = server.ReadToken(tokenFile); err != nil {
 				return err
 			}

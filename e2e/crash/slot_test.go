@@ -44,7 +44,7 @@ func TestMoveNeverGoesOnAcrossAGap(t *testing.T) {
 		move.Kill()
 	}
 	r.Move(bucket, "s1")
-	r.Must("status", bucket).Expect(refusal.Done, "starting afresh: the slot was dropped, invalidated or made again")
+	r.Must("status", bucket).Expect(refusal.Done, "starting afresh: the slot was dropped, invalidated or recreated")
 	r.settled("s1")
 }
 

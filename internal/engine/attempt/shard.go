@@ -184,7 +184,7 @@ func (s *Shard) AwaitWriters(ctx context.Context, tables []*schema.Table) error 
 	}
 	defer s.env.Meter.EndWait(monitor.ForStep)
 	return pg.Writing(schema.LeafOIDs(tables...)).Await(ctx, s.Bulk, func(old pg.Holders) {
-		reason := "transactions on " + s.Name + " that are older than the stream, or wait for a synchronous standby: " + old.String()
+		reason := "transactions on " + s.Name + " that began before the move's slot, or wait for a synchronous standby: " + old.String()
 		s.env.Meter.Wait(monitor.ForStep, reason, monitor.EndOlderWriters)
 	})
 }

@@ -123,7 +123,7 @@ func makeWatchSlot(ctx context.Context, p attempt.Pair, s *survey.Survey) (pg.LS
 		return 0, err
 	}
 	if !s.TargetPublished() || min(slots, senders) < 1 {
-		return 0, p.Note("no slot on " + target.Name + ", so a write there that skips the guard after the comparison is unproven")
+		return 0, p.Note("no slot on " + target.Name + ", so a write there that skips the guard after the comparison would go unnoticed")
 	}
 	return target.MakeSlot(ctx)
 }
