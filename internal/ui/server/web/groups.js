@@ -134,7 +134,7 @@ function undriven(group) {
   if (state.servers.outdated) return { problem: "This serve takes no new work until it has taken up its configuration." };
   if (down) return down;
   if (!group.admitted) return { problem: `It waits for its turn, or a free slot on ${group.source}.`, remedy: "end another move, or raise max_moves_per_shard" };
-  return { problem: `Nobody drives it, so its slot retains WAL on ${group.source}. serve takes it over within 10 s, if the servers answer.` };
+  return { problem: `No process is running it, so its slot retains WAL on ${group.source}. serve takes it over within 10 s, if the servers answer.` };
 }
 
 function DifferingKeys({ group }) {
