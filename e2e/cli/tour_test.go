@@ -63,6 +63,10 @@ func TestEveryCommand(t *testing.T) {
 	}
 
 	each(refusal.Done, "init", "assign 43 s1", "check", "check 42 --to s1", "freeze 7", "unfreeze 7", "enforce on", "enforce off", "maintain --json echo", "status")
+	each(refusal.Done, "top", "move 42 --to s1 --dry-run")
+	each(refusal.Usage, "dump 42") // which writes SQL
+	dumped := c.Must("dump", "42")
+	wantNoPassword(t, "a dump", dumped.Stdout+dumped.Stderr)
 	each(refusal.Done, "discover --bucket-column bucket "+withPassword(t, c.DB("s0"), ""))
 	each(refusal.Usage, "move 42 --to nowhere", "move forty-two --to s1", "move 42 --to s1 --copy-workers 0")
 	held := start("move 42 --to s1 --hold")

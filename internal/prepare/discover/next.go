@@ -55,7 +55,7 @@ func (s *survey) next(ctx context.Context, layout *schema.Layout, p *Proposal) s
 }
 
 func moveComment(by keyspace.By) string {
-	const check = "check in place of move changes nothing, and lists every obstacle"
+	const check = "this really moves it, so try it with --dry-run first"
 	if by == keyspace.ByTables {
 		return check
 	}

@@ -111,12 +111,12 @@ func (f *file) list(heading string, items []string) {
 
 func (s *survey) writeBucketColumn(f *file) {
 	b := s.bucket
-	about := fmt.Sprintf("%d of the %d tables have it, and move without a rule", len(b.columns), len(s.tables))
+	about := fmt.Sprintf("the column below is in %d of the %d tables, which need no rule", len(b.columns), len(s.tables))
 	switch {
 	case b.given:
 		f.comment("%s", about)
 	case len(b.rivals) > 0:
-		f.comment("GUESS: %s. To use another column, add --bucket-column; the next best were %s", about, strings.Join(b.rivals, ", "))
+		f.comment("GUESS: %s. To use another column, add --bucket-column; also considered: %s", about, strings.Join(b.rivals, ", "))
 	default:
 		f.comment("GUESS: %s", about)
 	}
