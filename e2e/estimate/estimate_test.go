@@ -178,18 +178,26 @@ func TestLargeTableIsNotReadInFull(t *testing.T) {
 	fill(1, 60_000)
 	fill(2, 30)
 	c.Init()
-	expect := func(bucket string, rows int64, factor float64, how string) {
+	rowsRead := func() int64 {
+		s0.Await("the sessions to report their counts", `SELECT count(*) = 0 FROM pg_stat_activity WHERE starts_with(application_name, 'bucketshift')`)
+		return s0.Int(`SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'items'`)
+	}
+	expect := func(bucket string, rows int64, factor float64, how string, mostRead int64) {
 		t.Helper()
+		before := rowsRead()
 		e := dryRun(c, bucket, "--to", "s1").Estimate
+		if read := rowsRead() - before; read == 0 || read > mostRead {
+			t.Errorf("the dry run of bucket %s has read %d rows; want at most %d", bucket, read, mostRead)
+		}
 		if near(t, "rows of bucket "+bucket, e.Rows, rows, factor); !strings.HasPrefix(e.Bases.Rows, how) {
 			t.Errorf("the rows of bucket %s were %s, and not %s", bucket, e.Bases.Rows, how)
 		}
 	}
-	expect("1", 60_000, 1.2, "sampled")
+	expect("1", 60_000, 1.2, "sampled", 40_000)
 	s0.Exec("ANALYZE items")
-	expect("1", 60_000, 1.2, "from the statistics")
-	expect("2", 30, 1, "counted")
+	expect("1", 60_000, 1.2, "from the statistics", 3000)
+	expect("2", 30, 1, "counted", 100)
 	fill(3, 3000)
 	c.Init()
-	expect("3", 3000, 1, "counted")
+	expect("3", 3000, 1, "counted", 5000)
 }

@@ -33,9 +33,13 @@ func (c clauses) join(separator string) string { return strings.Join(c, separato
 
 // explain takes the servers and the limits from the largest group.
 func explain(c cost, groups []Facts, largest Facts) Bases {
+	if len(groups) == 0 {
+		const why = "nothing has to move"
+		return Bases{why, why, why, why, why}
+	}
 	var rows, disk, wal, took, pause clauses
 	rows.add(true, "%s", methods(groups))
-	rows.add(largest.SharedTables > 0, "rows of %s are left out", english.Plural(largest.SharedTables, "shared table", ""))
+	rows.add(largest.SharedTables > 0, "the rows of %s are not counted", english.Plural(largest.SharedTables, "shared table", ""))
 
 	var parts clauses
 	parts.add(true, "%s of rows", size(c.heap))
@@ -45,17 +49,19 @@ func explain(c cost, groups []Facts, largest Facts) Bases {
 	disk.add(c.kept > 0, "about %s rows of the old copy are unchanged, and are not written again", humanize.Comma(int64(c.kept)))
 
 	target := largest.Servers[largest.Target]
-	wal.add(true, "%s for rows and index entries, and %s of full pages", size(c.records), size(c.images))
+	wal.add(true, "%s for rows and index entries", size(c.records))
+	wal.add(c.images > 0, "%s of pages that are logged whole", size(c.images))
 	wal.add(!target.FullPageWrites, "full_page_writes is off")
 	wal.add(target.CompressesWAL, "wal_compression is taken to halve a page")
 
 	trip, rate := largest.roundTrip().Round(10*time.Microsecond), largest.ownWrites()
 	parts = nil
-	parts.add(true, "%s to copy and compare", Span(c.bulk))
-	parts.add(c.limited > 0, "%s more at max_copy_rate, %s/s", Span(c.limited), config.Bytes(largest.Pace.Rate))
-	parts.add(rate > 0, "%s to catch up", Span(c.catchUp))
-	parts.add(true, "%s for set-up and cutover", Span(c.setUp))
-	parts.add(true, "%s for round trips of %s", Span(c.network), trip)
+	spent := func(seconds float64, on string) { parts.add(seconds >= c.seconds()/20, "%s %s", Span(seconds), on) }
+	spent(c.bulk, "to copy and compare")
+	spent(c.limited, fmt.Sprintf("of waiting for max_copy_rate, %s/s", config.Bytes(largest.Pace.Rate)))
+	spent(c.catchUp, "to catch up")
+	spent(c.setUp, "for set-up and cutover")
+	spent(c.network, fmt.Sprintf("for round trips of %s", trip))
 	took.add(true, "%s", parts.join(", "))
 	took.add(largest.Pace.Parallel, "copy_workers is %d", largest.Pace.Workers)
 	took.add(c.earlier > 0, "corrected by %s", english.Plural(c.earlier, "earlier move", ""))
@@ -90,6 +96,8 @@ func size(bytes float64) config.Bytes { return config.Bytes(bytes) }
 // Span writes seconds no more exactly than an estimate deserves.
 func Span(seconds float64) string {
 	switch {
+	case seconds < 0.1:
+		return fmt.Sprintf("%.2f s", seconds)
 	case seconds < 10:
 		return fmt.Sprintf("%.1f s", seconds)
 	case seconds < 120:

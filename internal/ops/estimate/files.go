@@ -35,7 +35,8 @@ type indexFiles struct {
 const filesSQL = `
 	WITH leaf AS MATERIALIZED (
 	  SELECT place, c.oid, nspname, relname, reltuples, relpages, reloptions, pg_relation_size(c.oid) AS bytes
-	    FROM unnest($1::int[], $2::text[]) asked(place, name) JOIN pg_class c ON c.oid = to_regclass(name) JOIN pg_namespace n ON n.oid = relnamespace),
+	    FROM unnest($1::int[], $2::text[], $3::text[]) asked(place, schema, object)
+	    JOIN pg_namespace n ON nspname = schema::name JOIN pg_class c ON relnamespace = n.oid AND relname = object::name),
 	leaf_index AS (
 	  SELECT place, amname, indisprimary OR indisreplident AS is_primary, columns, in_order, pg_relation_size(indexrelid) AS bytes,
 	         concat_ws(' ', amname, columns, indisunique, indpred IS NULL) AS definition,
@@ -64,13 +65,13 @@ const filesSQL = `
 // readFiles finds the tables by name, and so serves both shards. One that the shard lacks comes back nil.
 func readFiles(ctx context.Context, q pg.Querier, tables []*schema.Table) ([]*files, error) {
 	var places []int32
-	var names []string
+	var schemas, names []string
 	for i, t := range tables {
 		for _, leaf := range t.Leaves() {
-			places, names = append(places, int32(i)), append(names, leaf.Name.SQL())
+			places, schemas, names = append(places, int32(i)), append(schemas, leaf.Name.Schema), append(names, leaf.Name.Object)
 		}
 	}
-	found, err := pg.Rows[files](ctx, q, filesSQL, places, names)
+	found, err := pg.Rows[files](ctx, q, filesSQL, places, schemas, names)
 	all := make([]*files, len(tables))
 	for i := range found {
 		all[found[i].Place] = &found[i]

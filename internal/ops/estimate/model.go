@@ -8,7 +8,7 @@ import (
 // What a move's work costs on the benchmark's machine, where probeSQL takes referenceProbe. The benchmark's section
 // "estimate" shows when a change to the engine has left these behind.
 const (
-	referenceProbe = 2 * time.Millisecond
+	referenceProbe = 1500 * time.Microsecond
 
 	// Seconds of work.
 	perMove        = 0.2
@@ -18,6 +18,7 @@ const (
 	perComparison  = 0.4e-6 // of a row
 	perRow         = 0.3e-6 // that is copied
 	perByte        = 3e-9
+	perToastedByte = 9e-9 // more, for the try to compress it and the rows of its chunks
 	perSavedByte   = 8e-9 // that the target's compression takes out again
 	perEntry       = 0.6e-6
 	perBuiltEntry  = 0.3e-6
@@ -44,9 +45,9 @@ const (
 	// Bytes of WAL.
 	walPerMove     = 100e3 // guards, receipts and checkpoints
 	walPerTable    = 1e3
-	walPerCreation = 5e3
+	walPerCreation = 14e3
 	walPerChange   = 200 // its pending key, and the old row's deletion
-	walOfOther     = 5   // times the growth of an index that is no B-tree
+	walOfOther     = 3   // times the growth of an index that is no B-tree
 )
 
 // What the engine does.
@@ -147,7 +148,7 @@ func (f Facts) roundTrip() time.Duration {
 // slowness compares the shards' processors with the benchmark's. One short probe cannot justify more than these bounds.
 func (f Facts) slowness() float64 {
 	probe := (f.Servers[f.Source].Probe + f.Servers[f.Target].Probe) / 2
-	return min(max(float64(probe)/float64(referenceProbe), 0.6), 3)
+	return min(max(float64(probe)/float64(referenceProbe), 0.8), 3)
 }
 
 func (f Facts) ownWrites() float64 { return f.sum(func(t Table) float64 { return t.OwnWrites }) }
@@ -165,7 +166,7 @@ func (f Facts) times(k correction) (c cost) {
 		if t.Missing {
 			c.setUp += relations * perCreation
 		}
-		copying += fresh * (perRow + t.Raw*perByte + max(0, t.Raw-t.Stored)*perSavedByte)
+		copying += fresh * (perRow + t.Raw*perByte + t.Toasted*perToastedByte + max(0, t.Raw-t.Stored)*perSavedByte)
 		c.bulk += t.Rows * perComparison
 		if t.Kept > 0 { // the copy is a comparison of its own, and each row that differs is read by its key
 			c.bulk += t.Rows*(perComparison+t.Raw*perByte) + fresh*perChange
@@ -314,6 +315,7 @@ func (f Facts) addSpace(c *cost) {
 }
 
 // fullPages is the bytes of the pages that are logged whole, because they change for the first time since a checkpoint.
+// The image of a page leaves its free space out.
 func (f Facts) fullPages(c cost, target Server) (bytes float64) {
 	checkpoints := max(c.records/(checkpointAt*target.MaxWALBytes), c.seconds()/target.CheckpointSeconds)
 	for _, t := range f.Tables {
@@ -329,10 +331,10 @@ func (f Facts) fullPages(c cost, target Server) (bytes float64) {
 			switch {
 			case x.built(t):
 			case x.Ascending:
-				bytes += touched(old, entries)
+				bytes += randomFill * touched(old, entries)
 			default: // keys in no order come back to the same pages after each checkpoint
 				share := entries / (1 + checkpoints)
-				bytes += touched(old, share) + checkpoints*touched(old+fresh*x.rowBytes(t)/2, share)
+				bytes += randomFill * (touched(old, share) + checkpoints*touched(old+fresh*x.rowBytes(t)/2, share))
 			}
 		}
 	}

@@ -3,6 +3,7 @@ package rebalance
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"math"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
@@ -35,8 +36,14 @@ func (s *survey) addEstimate(ctx context.Context, c *cluster.Cluster, plan *Plan
 		}
 		return estimate.Measure(ctx, c, estimate.Group{Source: m.Source, Target: m.Target, Buckets: []string{m.Bucket}})
 	})
-	if err := c.First(failed); err != nil {
-		return err
+	for _, name := range c.Config.ShardNames() {
+		// A plan needs no estimate to be sound, so it does not fail for want of one.
+		if m, leaves := largest[name]; leaves && failed[name] != nil {
+			width := float64(m.Bytes) / float64(max(m.Rows, 1))
+			table := estimate.Table{Rows: float64(m.Rows), Stored: width, Raw: width, Leaves: 1, FillFactor: 1}
+			measured[name] = &estimate.Measurement{Facts: estimate.Facts{Source: name, Buckets: 1, Tables: []estimate.Table{table}}}
+			plan.Notes = append(plan.Notes, fmt.Sprintf("the estimate leaves out the tables and indexes of %s: %v", name, failed[name]))
+		}
 	}
 
 	var all []estimate.Facts
@@ -59,7 +66,9 @@ func (s *survey) addEstimate(ctx context.Context, c *cluster.Cluster, plan *Plan
 	plan.Estimate = new(estimate.Of(all...))
 	plan.EstimatedSeconds = math.Ceil(100*(canary+rest)) / 100
 	plan.Estimate.Seconds = plan.EstimatedSeconds
-	return nil
+	plan.Estimate.Bases.Rows = "the sizes of the plan's buckets, whose tables are taken to be like those of the largest that leaves each shard"
+	plan.Estimate.Bases.Time += "; groups overlap as far as max_moves_per_shard allows"
+	return ctx.Err()
 }
 
 // scaled describes a group by the facts of one bucket. An old copy of that bucket says nothing about the others.
