@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/config"
 )
 
@@ -71,7 +72,7 @@ func explain(c cost, groups []Facts, largest Facts) Bases {
 	pause.add(largest.Watched && rate == 0, "no writes were seen")
 	pause.add(rate > 0, "about %s rows change a second, if the tables' writes are spread as their rows are", humanize.CommafWithDigits(rate, 1))
 	pause.add(!largest.Watched, "writes were not measured")
-	pause.add(largest.Buckets > bucketsPerWave, "each wave of %d buckets has a pause of its own", bucketsPerWave)
+	pause.add(largest.Buckets > fence.MaxWave, "each wave of %d buckets has a pause of its own", fence.MaxWave)
 	pause.add(c.earlier > 0, "corrected by %s", english.Plural(c.earlier, "earlier move", ""))
 	return Bases{Rows: rows.join("; "), Disk: disk.join("; "), WAL: wal.join("; "), Time: took.join("; "), Pause: pause.join("; ")}
 }

@@ -3,6 +3,8 @@ package estimate
 import (
 	"math"
 	"time"
+
+	"github.com/bucketshift/bucketshift/fence"
 )
 
 // What a move's work costs on the benchmark's machine, where probeSQL takes referenceProbe. The benchmark's section
@@ -11,10 +13,10 @@ const (
 	referenceProbe = 1500 * time.Microsecond
 
 	// Seconds of work.
-	perMove        = 0.2
+	perMove        = 0.25
 	perRelation    = 1.5e-3 // a table, a partition or an index
 	perCreation    = 1e-3   // of a relation that the target lacks
-	perBucket      = 0.6e-3
+	perBucket      = 0.5e-3
 	perComparison  = 0.4e-6 // of a row
 	perRow         = 0.3e-6 // that is copied
 	perByte        = 3e-9
@@ -28,10 +30,11 @@ const (
 	maxSpeedup     = 1.8
 
 	// Round trips, one after another.
-	tripsPerMove    = 150
-	tripsIfWritten  = 90
+	tripsPerMove    = 135
+	tripsIfWritten  = 40
 	tripsPerWave    = 20
 	tripsPerChunk   = 8
+	tripsPerTable   = 3 // that has bundleRows. Smaller ones share theirs
 	tripsPerPause   = 5
 	tripsIfPauseHas = 1.3 // changes to apply
 
@@ -52,8 +55,8 @@ const (
 
 // What the engine does.
 const (
-	bucketsPerWave = 60
-	chunkBytes     = 32 << 20
+	bundleRows = 5000
+	chunkBytes = 32 << 20
 	// The catalog times a move from its driver's start. The checks before that are this part of the work that does not depend on rows.
 	checksShare = 0.25
 )
@@ -159,7 +162,7 @@ func (f Facts) busy() float64 { return f.ownWrites() * perChange * f.slowness() 
 func (f Facts) times(k correction) (c cost) {
 	slowness, trip := f.slowness(), f.roundTrip().Seconds()
 	c.setUp = perMove + perBucket*float64(f.Buckets)
-	var copying, sent, chunks, leaves float64
+	var copying, sent, chunks, bundles, leaves float64
 	for _, t := range f.Tables {
 		relations, fresh := float64(t.Leaves*(1+len(t.Indexes))), t.Rows-t.Kept
 		c.setUp += relations * perRelation
@@ -182,6 +185,7 @@ func (f Facts) times(k correction) (c cost) {
 			}
 		}
 		sent, leaves = sent+fresh*t.Raw, leaves+float64(t.Leaves)
+		bundles += min(1, t.Rows/bundleRows)
 		chunks += max(t.Rows/float64(f.Pace.ChunkRows), t.Rows*t.Stored/chunkBytes)
 	}
 	speed := 1 / slowness / k.time
@@ -196,13 +200,13 @@ func (f Facts) times(k correction) (c cost) {
 	}
 
 	// written is the chance that a second has a write.
-	rate, waves := f.ownWrites(), math.Ceil(float64(f.Buckets)/bucketsPerWave)
+	rate, waves := f.ownWrites(), math.Ceil(float64(f.Buckets)/fence.MaxWave)
 	written := 1 - math.Exp(-rate)
-	c.network = k.time * trip * (tripsPerMove + written*tripsIfWritten + (waves-1)*tripsPerWave + chunks*tripsPerChunk)
+	c.network = k.time * trip * (tripsPerMove + written*tripsIfWritten + (waves-1)*tripsPerWave + chunks*tripsPerChunk + bundles*tripsPerTable)
 	busy := min(f.busy(), 0.9)
 	c.catchUp = (c.bulk + c.limited) * busy / (1 - busy)
 
-	work := pausePerWave + leaves*(pausePerTable+written*pauseIfWritten) + float64(min(f.Buckets, bucketsPerWave))*pausePerBucket + rate*pausePerRate
+	work := pausePerWave + leaves*(pausePerTable+written*pauseIfWritten) + float64(min(f.Buckets, fence.MaxWave))*pausePerBucket + rate*pausePerRate
 	c.pause = k.pause * (work*slowness + trip*(tripsPerPause+written*tripsIfPauseHas))
 	c.earlier = k.moves
 	return c
