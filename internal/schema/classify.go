@@ -13,6 +13,7 @@ import (
 
 // classify gives each table its role, and notes every reason why it could not move exactly.
 func (l *Layout) classify(cfg config.Tables) {
+	l.names = indexNames(l.tables)
 	rules := l.resolve(cfg.Rules)
 	defer func() { l.current = nil }()
 	for _, t := range l.tables {
@@ -59,30 +60,6 @@ func (l *Layout) classify(cfg config.Tables) {
 		l.current = t
 		l.checkOwners(t, rules[t].OwnedBy)
 	}
-}
-
-// find takes a name as people write it: with or without its schema and quotes, and in another case if that is clear.
-func (l *Layout) find(written string) *Table {
-	for _, equal := range []func(a, b string) bool{func(a, b string) bool { return a == b }, strings.EqualFold} {
-		var found []*Table
-		for _, t := range l.tables {
-			if t.spelled(written, equal) {
-				found = append(found, t)
-			}
-		}
-		if len(found) == 1 {
-			return found[0]
-		}
-	}
-	return nil
-}
-
-func (t *Table) spelled(written string, equal func(a, b string) bool) bool {
-	spellings := []string{t.Name.Schema + "." + t.Name.Object, t.Name.String(), t.Name.SQL()}
-	if t.Name.Schema == "public" {
-		spellings = append(spellings, t.Name.Object, Shown(t.Name.Object))
-	}
-	return slices.ContainsFunc(spellings, func(s string) bool { return equal(s, written) })
 }
 
 // resolve matches rules to tables. A table without one takes that of the table it inherits from.

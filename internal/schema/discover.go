@@ -43,6 +43,7 @@ type Layout struct {
 
 	tables           []*Table // without the partitions that their root stands for
 	byID             map[string]*Table
+	names            nameIndex
 	current          *Table             // the one that a problem is about, if any
 	problemTables    []*Table           // one for each problem
 	streamProblems   []*refusal.Refusal // those that do not keep rows from being read under a snapshot

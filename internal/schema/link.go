@@ -1,8 +1,8 @@
 package schema
 
 import (
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/config"
 )
@@ -96,13 +96,15 @@ func partWide(all []*Table, byOID map[uint32]*Table, rules config.Tables) {
 			}
 		}
 	}
-	for root, partitions := range parts {
-		follows := false
-		for name, rule := range rules.Rules {
-			follows = follows || rule.Follows != nil && root.spelled(name, strings.EqualFold)
+	roots, follows := indexNames(slices.Collect(maps.Keys(parts))), map[*Table]bool{}
+	for name, rule := range rules.Rules {
+		for _, root := range roots.inAnyCase(name) {
+			follows[root] = follows[root] || rule.Follows != nil
 		}
+	}
+	for root, partitions := range parts {
 		whole := Table{Orders: root.Orders, Partitions: partitions}
-		if whole.Locks() <= MaxLocks || root.candidateKey() == nil || referred[root] || follows {
+		if whole.Locks() <= MaxLocks || root.candidateKey() == nil || referred[root] || follows[root] {
 			continue
 		}
 		root.apart, root.Partitions = true, partitions
