@@ -2,6 +2,8 @@ package failover
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster"
@@ -48,7 +50,11 @@ func Assign(ctx context.Context, c *cluster.Cluster, shardOf map[string]string) 
 				return err
 			}
 		}
-		_, err := c.Reconcile(ctx, nil)
+		var only *string // a new tenant must not cost more for each one that there is
+		if buckets := slices.Collect(maps.Keys(shardOf)); len(buckets) == 1 {
+			only = &buckets[0]
+		}
+		_, err := c.Reconcile(ctx, only)
 		return err
 	})
 }
@@ -65,21 +71,19 @@ func awaitDefault(ctx context.Context, shard *cluster.Shard) error {
 }
 
 func checkUnclaimed(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard, shardOf map[string]string) error {
-	guards, err := fence.ReadAll(ctx, shard.DB)
+	guards, err := fence.ReadMany(ctx, shard.DB, slices.Collect(maps.Keys(shardOf)))
 	if err != nil {
 		return err
 	}
-	known := map[string]bool{}
 	for _, g := range guards {
-		if wanted, ok := shardOf[g.Bucket]; ok && wanted != g.Owner && (g.Owns() || g.Move == 0 && g.Epoch == 1) {
+		if wanted := shardOf[g.Bucket]; wanted != g.Owner && (g.Owns() || g.Move == 0 && g.Epoch == 1) {
 			return refusal.New(refusal.Refused, "bucket %s belongs to %s already", refusal.Arg(g.Bucket), g.Owner).
 				Then("run: bucketshift move %s --to %s", refusal.Arg(g.Bucket), wanted)
 		}
-		known[g.Bucket] = true
 	}
 	elsewhere := []string{}
 	for bucket, wanted := range shardOf {
-		if wanted != shard.Name && !known[bucket] {
+		if wanted != shard.Name && guards[bucket].State == fence.Absent {
 			elsewhere = append(elsewhere, bucket)
 		}
 	}
