@@ -196,16 +196,37 @@ func TestADumpLoadsIntoAShard(t *testing.T) {
 	t.Parallel()
 	const tables = "CREATE TABLE a (bucket int, id bigserial PRIMARY KEY)"
 	c := newCluster(t, twoShards, tables, "INSERT INTO a SELECT 1 FROM generate_series(1, 100)")
-	c.Must("enforce", "on")
-	s := staging{c.DB("s1"), t}
+	s, script := staging{c.DB("s1"), t}, c.Must("dump", "1").Stdout
 	remainder := s.Value("SELECT nextval('a_id_seq') % 16")
-	s.Exec("CREATE ROLE loader; ALTER TABLE a OWNER TO loader")
-	s.load(c.Must("dump", "1").Stdout)
+	c.ExecAll("CREATE ROLE loader; ALTER TABLE a OWNER TO loader")
+	refused := func(on staging, cause string) {
+		t.Helper()
+		if out, err := on.psql(script); err == nil || !strings.Contains(out, cause) {
+			t.Errorf("want the load refused with %s; got %v: %s", cause, err, out)
+		}
+		on.wantValue("SELECT count(*) FROM a", "0")
+	}
+	c.Must("enforce", "on")
+	refused(s, "UNKNOWN_BUCKET")
+	c.Must("enforce", "off")
+	s.load(script)
 	s.wantRows(c.DB("s0"), map[string]string{"a": "true"})
 	s.wantValue("SELECT n > 100, n % 16 FROM nextval('a_id_seq') n", "t|"+remainder)
-	if s.Try("INSERT INTO a VALUES (1)") == nil {
-		t.Error("enforce is off after the load")
-	}
+
+	s.Exec("DELETE FROM a")
+	c.Move("1", "s1")
+	c.Must("cleanup", "1", "--now")
+	left := staging{c.DB("s0"), t}
+	refused(left, "MOVED")
+	c.Must("enforce", "on")
+	s.Exec("DELETE FROM a")
+	s.load(script) // into its owner
+	s.wantValue("SELECT count(*) FROM a", "100")
+
+	// A copy of a shard's definitions has the triggers, and is no shard.
+	left.Exec("TRUNCATE bucketshift.shard, bucketshift.guard")
+	left.load(script)
+	left.wantValue("SELECT count(*) FROM a", "100")
 }
 
 func TestEveryKindOfBucket(t *testing.T) {

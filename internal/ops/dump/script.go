@@ -71,7 +71,11 @@ func (s *script) begin(bucket string, from *snapshot, ts tables) {
 	title := refusal.Printable(fmt.Sprintf("Bucket %s, as %s had it at %s.", bucket, from.shard.Name, refusal.Time(time.Now())))
 	fmt.Fprintf(s.text, opening, s.key, pg.Literal(from.encoding), title)
 	names := pg.List(ts.all(), ",", func(_ int, t *schema.Table) string { return "\n    " + pg.Literal(t.Root().ID()) })
-	fmt.Fprint(s.text, do(prepareBlock, "{search_path}", pg.Literal(from.searchPath), "{tables}", names))
+	key := "NULL"
+	if from.scope.Space().KeyIsName() {
+		key = pg.Literal(bucket)
+	}
+	fmt.Fprint(s.text, do(prepareBlock, "{search_path}", pg.Literal(from.searchPath), "{tables}", names, "{key}", key))
 }
 
 func (s *script) commit(sequences []sequence) error {
