@@ -26,5 +26,5 @@ DO $$ BEGIN
      WHERE CASE WHEN state <> 'MIGRATING' OR frozen OR current_setting('transaction_isolation') <> 'read committed' THEN false
                 WHEN pg_advisory_xact_lock_shared(bucketshift.lock_key(bucket)) IS NOT NULL THEN (
                   SELECT pg_logical_emit_message(true, 'bucketshift.enter', bucketshift.signed_with(secret, 'bucketshift.enter', move_id, bucket))
-                    FROM bucketshift.signing WHERE move_id > after_move AND unhindered_since = pg_postmaster_start_time()) IS NOT NULL END;
+                    FROM bucketshift.signing WHERE only_row AND move_id > after_move AND unhindered_since = pg_postmaster_start_time()) IS NOT NULL END;
 END $$;

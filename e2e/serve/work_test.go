@@ -184,7 +184,7 @@ func TestOldCopiesGoAfterKeepSource(t *testing.T) {
 			t.Errorf("%v has %d rows, want %d", bucket, got, want)
 		}
 	}
-	if n := strings.Count(s.Stderr(), "the old copy on s0 stays"); n != 1 {
+	if n := strings.Count(s.Stderr(), "the old copy on s0 was not deleted"); n != 1 {
 		t.Errorf("the refused copy was scanned %d times", n)
 	}
 }

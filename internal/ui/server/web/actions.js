@@ -75,7 +75,7 @@ function OrderDialog({ order, causes = [], close }) {
         const [cause] = answer.refused, some = answer.touched + answer.refused.length > 1;
         throw new Failed({ ...cause, lead: some ? `Done for ${plural(answer.touched, "bucket")}, and refused for ${count(answer.refused.length)}. The first: ` : "Not done: " });
       }
-      if (!answer.done) open(Dialog, { title: label, children: html`<p>It is still deleting, and goes on if you close this. “Finished” shows the outcome.</p>` });
+      if (!answer.done) open(Dialog, { title: label, children: html`<p>It is still deleting, and goes on if you close this, unless serve stops or its configuration changes. “Finished” shows the outcome.</p>` });
       if (action === "verify" || action === "repair") open(ReportDialog, { title, move: first, report: answer.report });
     } catch (error) {
       if (error.code !== 0) setRound(round + 1); // the list is then the one that another press would touch
