@@ -45,7 +45,7 @@ func KeepActions(ctx context.Context, db *pgxpool.Pool, shard string, layout *sc
 			continue
 		}
 		script := tr.function.create() + tr.create(t.Name) + "ALTER TABLE " + t.Name.SQL() + " ENABLE REPLICA TRIGGER " + ActionsTrigger + ";"
-		err := pg.ExecWithShortLock(ctx, db, pg.Locked(t.Name), oneAtATime+script+Privileges)
+		err := pg.ExecWithShortLock(ctx, db, pg.Locked(t.Name), oneAtATime+script+allPrivileges)
 		if pg.Code(err) == pg.InsufficientPrivilege {
 			return refuseActions(ctx, db, shard, t)
 		} else if err != nil {

@@ -18,15 +18,16 @@ import (
 // Two moves may cover one new table at once, and concurrent changes of a function fail instead of waiting.
 const oneAtATime = `SELECT pg_advisory_xact_lock(hashtextextended('bucketshift enforce', 0));`
 
-// Privileges decides who may attach the trigger functions, whatever the default privileges are; firing one takes no privilege.
+// privileges decides who may attach the chosen trigger functions, whatever the default privileges are; firing one takes no privilege.
 // A table's owner needs it to create a partition. Anyone else could attach one that has its definer's
 // rights to a table of their own making, and so run their own casts with those rights.
-const Privileges = `
+func privileges(chosen string) string {
+	return `
 	DO $$
 	DECLARE r record;
 	BEGIN
 	  FOR r IN WITH functions AS (SELECT oid, proowner, prosecdef, coalesce(proacl, acldefault('f', proowner)) AS acl FROM pg_catalog.pg_proc
-	                               WHERE pronamespace = 'bucketshift'::regnamespace AND starts_with(proname, 'enforce_')),
+	                               WHERE pronamespace = 'bucketshift'::regnamespace AND ` + chosen + `),
 	           has AS (SELECT f.oid, a.grantee FROM functions f, aclexplode(f.acl) a WHERE a.grantee <> f.proowner),
 	           needs AS (SELECT oid, 0::oid AS grantee FROM functions WHERE NOT prosecdef
 	                     UNION SELECT f.oid, c.relowner FROM functions f JOIN pg_catalog.pg_trigger t ON t.tgfoid = f.oid
@@ -36,6 +37,19 @@ const Privileges = `
 	    EXECUTE format(r.statement, r.oid::regprocedure, CASE r.grantee WHEN 0 THEN 'PUBLIC' ELSE r.grantee::regrole::text END);
 	  END LOOP;
 	END $$;`
+}
+
+var allPrivileges = privileges("starts_with(proname, 'enforce_')")
+
+// privilegesOf is for a transaction that holds a table's lock. There may be a function for each table, which is too many to look at then.
+func privilegesOf(functions ...string) string {
+	return privileges("proname = ANY (" + pg.Literal(pg.TextArray(functions)) + "::name[])")
+}
+
+// reviewPrivileges follows changes to triggers, since a function that has lost one may no longer be needed by that table's owner.
+func reviewPrivileges(ctx context.Context, db *pgxpool.Pool) error {
+	return pg.ExecWithShortLock(ctx, db, pg.OwnSchema, oneAtATime+allPrivileges)
+}
 
 // Installed is a shard's guard triggers, as InstalledSQL reads them.
 type Installed struct {
@@ -127,24 +141,28 @@ func cover(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout, tables 
 			}
 		}
 	}
-	return nil
+	if len(uncovered) == 0 {
+		return nil
+	}
+	return reviewPrivileges(ctx, db)
 }
 
 // script gives tables their triggers, and drops those that they no longer need.
 func (i Installed) script(tables []*schema.Table) string {
-	var functions []string
+	var functions, names []string
 	var triggers string
 	for _, t := range tables {
 		wanted := i.wanted(t)
 		for _, name := range Triggers {
 			if n := slices.IndexFunc(wanted, func(tr trigger) bool { return tr.name == name }); n >= 0 {
 				functions, triggers = append(functions, wanted[n].function.create()), triggers+wanted[n].create(t.Name)
+				names = append(names, wanted[n].function.name())
 			} else if t.WholeIn == "" {
 				triggers += drop(name, t.Name)
 			}
 		}
 	}
-	return oneAtATime + strings.Join(slices.Compact(functions), "") + triggers + Privileges
+	return oneAtATime + strings.Join(slices.Compact(functions), "") + triggers + privilegesOf(names...)
 }
 
 // Off removes the guard triggers, but for those of the tables that are to keep them.

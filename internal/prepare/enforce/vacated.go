@@ -39,14 +39,20 @@ func KeepVacated(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) e
 	if err != nil {
 		return err
 	}
-	wanted := map[schema.Name]bool{}
+	wanted, changed := map[schema.Name]bool{}, false
 	for _, t := range layout.Families() {
 		tr, needed := vacatedTrigger(t)
 		wanted[t.Name] = vacated && needed
 		if wanted[t.Name] && installed[t.OID] != tr.function.name() && !layout.HasProblem(t) {
-			if err := alter(ctx, db, t.Name, oneAtATime+tr.function.create()+tr.create(t.Name)+Privileges); err != nil {
+			if err := alter(ctx, db, t.Name, oneAtATime+tr.function.create()+tr.create(t.Name)+privilegesOf(tr.function.name())); err != nil {
 				return err
 			}
+			changed = true
+		}
+	}
+	if changed {
+		if err := reviewPrivileges(ctx, db); err != nil {
+			return err
 		}
 	}
 	// Where the rules have a problem, a table may only seem not to move.
