@@ -164,6 +164,35 @@ func TestCopySchemaNamesAllObstaclesAtOnce(t *testing.T) {
 	check(c).about("not on s").none(t)
 }
 
+func TestCopySchemaNamesASchemaThatIsClosedToTheOwner(t *testing.T) {
+	t.Parallel()
+	for remedy, onModel := range map[string]string{
+		"ALTER DATABASE app OWNER TO owner;":             "ALTER DATABASE app OWNER TO owner",
+		"GRANT USAGE, CREATE ON SCHEMA public TO owner;": "GRANT USAGE, CREATE ON SCHEMA public TO owner",
+	} {
+		t.Run(remedy[:5], func(t *testing.T) {
+			t.Parallel()
+			c := newShop(t, "s0", "s1")
+			c.ExecAll(`CREATE ROLE owner; CREATE ROLE mover LOGIN IN ROLE owner; GRANT CREATE ON DATABASE app TO mover; REVOKE CREATE ON SCHEMA public FROM PUBLIC`)
+			c.DB("s0").Exec(onModel + `;
+				DO $$ DECLARE t text; BEGIN FOREACH t IN ARRAY '{orders, lines, marks, events, events_low}'::text[] LOOP
+				  EXECUTE format('ALTER TABLE %I OWNER TO owner', t); END LOOP; END $$`)
+			for _, shard := range []string{"s0", "s1"} {
+				c.SetURL(shard, as(c.DB(shard), "mover"))
+			}
+			var refused struct{ Error, Remedy string }
+			c.Run("init", "--copy-schema", "--json").Expect(refusal.Refused, "may not create them in schema public").JSON(&refused)
+			_, script, _ := strings.Cut(refused.Remedy, "as a superuser\n")
+			if script != remedy {
+				t.Fatalf("the remedy is %q", refused.Remedy)
+			}
+			c.DB("s1").Exec(script)
+			c.Must("init", "--copy-schema")
+			want(t, c.DB("s1"), `SELECT relowner::regrole, relhasindex FROM pg_class WHERE relname = 'orders'`, "owner|t")
+		})
+	}
+}
+
 // A partition's replica identity is its own, so each that a nightly job makes is without.
 func TestANewPartitionGetsTheIdentityOfItsSiblings(t *testing.T) {
 	t.Parallel()

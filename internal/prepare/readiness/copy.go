@@ -51,8 +51,19 @@ func Copy(ctx context.Context, model *State, target Shard, bare bool) (Copied, e
 			break // most of the rest would fail for want of these
 		}
 	}
+	obstacles = c.refusals()
+	// Asked only now, since the copy may have brought the privilege. The refusals would name each table, and not the cause.
+	if obstacles != nil {
+		closed, err := c.closedSchemas(ctx)
+		if err != nil {
+			return Copied{}, err
+		}
+		if closed != nil {
+			obstacles = closed
+		}
+	}
 	left := slices.DeleteFunc(slices.Clone(c.differences), func(d Difference) bool { return d.Weight != Blocking || d.Implied })
-	return Copied{Brought: c.brought, Obstacles: append(c.refusals(), c.impossible()...), Left: left}, nil
+	return Copied{Brought: c.brought, Obstacles: append(obstacles, c.impossible()...), Left: left}, nil
 }
 
 type copier struct {

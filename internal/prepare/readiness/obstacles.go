@@ -71,7 +71,41 @@ func (c *copier) foresee(ctx context.Context) (obstacles []Obstacle, err error) 
 	if obstacles == nil {
 		return nil, nil
 	}
-	return slices.Concat(obstacles, likely, c.impossible()), nil
+	closed, err := c.closedSchemas(ctx)
+	return slices.Concat(obstacles, likely, closed, c.impossible()), err
+}
+
+// closedSchemas finds the target's schemas in which the owner of a missing table may not create it. Only a superuser
+// can give a role a table there. Since PostgreSQL 15, public is open to the owner of the database alone.
+func (c *copier) closedSchemas(ctx context.Context) (obstacles []Obstacle, err error) {
+	var tables, owners []string
+	for _, d := range c.differences {
+		if o := d.object; o != nil && o.Kind == ddl.Owner && o.RootMissing && o.Root.Kind == ddl.Table {
+			tables, owners = append(tables, o.Root.Table), append(owners, d.roles[0])
+		}
+	}
+	var modelOwner string
+	if err := c.model.DB.QueryRow(ctx, `SELECT datdba::regrole::text FROM pg_database WHERE datname = current_database()`).Scan(&modelOwner); err != nil {
+		return nil, err
+	}
+	var p pipeline.Pipeline
+	p.Once(`
+		SELECT DISTINCT owner, quote_ident(nspname), nspowner::regrole::text = 'pg_database_owner'
+		  FROM unnest($1::text[], $2::text[]) missing(name, owner) JOIN pg_namespace n ON nspname = (parse_ident(name))[1]
+		 WHERE NOT current_setting('is_superuser')::bool
+		   AND NOT coalesce(has_schema_privilege(to_regrole(owner)::oid, n.oid, 'CREATE'), has_schema_privilege('public', n.oid, 'CREATE'))
+		 ORDER BY 1, 2`, pipeline.Texts(tables), pipeline.Texts(owners)).Each(func(row pipeline.Row) {
+		owner, schema := string(row[0]), string(row[1])
+		problem := fmt.Sprintf("role %s, which owns tables, may not create them in schema %s", owner, schema)
+		remedy := fmt.Sprintf("GRANT USAGE, CREATE ON SCHEMA %s TO %s;", schema, owner)
+		if row.Bool(2) && owner == modelOwner {
+			problem += ", since it does not own the database as it does on " + c.model.Name
+			remedy = fmt.Sprintf("ALTER DATABASE %s OWNER TO %s;", c.target.database, owner)
+		}
+		obstacles = append(obstacles, Obstacle{problem, remedy})
+	})
+	err = p.To(ctx, c.target.DB)
+	return obstacles, err
 }
 
 // withSchema is the remedy for a missing extension, whose schema may be missing too.
