@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -51,6 +52,9 @@ func (s *session) connect(shard *shard) (*backend, error) {
 
 func (s *session) open(shard *shard) (*backend, error) {
 	server, err := s.proxy.dial(s.life, shard, s.login, nil)
+	if err == nil {
+		err = endBackgroundRead(s.life, server)
+	}
 	if err != nil {
 		if problemOf(err) != nil {
 			return nil, err
@@ -72,6 +76,17 @@ func (s *session) open(shard *shard) (*backend, error) {
 	b.in.Source, b.in.BeforeRead, b.out.Target = b.conn, s.out.Flush, b.conn
 	s.proxy.metrics.connections.WithLabelValues(shard.name).Inc()
 	return b, nil
+}
+
+// endBackgroundRead must come before Hijack. After a slow write, as on a busy machine, pgconn leaves a goroutine
+// reading the socket, which would take an answer that is meant for the session. It closes the connection if it fails.
+func endBackgroundRead(ctx context.Context, server *pgconn.PgConn) error {
+	ctx, cancel := context.WithTimeout(ctx, ownQueryTimeout)
+	defer cancel()
+	if err := server.SyncConn(ctx); err != nil {
+		return errors.Join(err, server.Close(ctx))
+	}
+	return nil
 }
 
 func (b *backend) close() {

@@ -41,6 +41,7 @@ func (s *session) loadTypes(shard *shard, stale *oids.Map) error {
 	defer shard.typesLoad.spend(time.Now())
 	rows, err := s.readCatalog(shard, askTypes)
 	if err != nil {
+		s.proxy.log.Warn().Err(err).Str("shard", shard.name).Msg("cannot read the types")
 		return err
 	}
 	types := make([]oids.Type, len(rows))
