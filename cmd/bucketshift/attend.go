@@ -110,6 +110,9 @@ func interrupted(moves ...catalog.Move) error {
 	move := moves[max(0, slices.IndexFunc(moves, func(m catalog.Move) bool { return m.Live }))]
 	bucket := refusal.Arg(move.Bucket)
 	r := refusal.New(refusal.Interrupted, "interrupted; unless another process is running the move, its slot retains WAL on %s", move.Source)
+	if move.Goal == catalog.Cancel { // which drops the source's slot first, and may have been waiting for the target since
+		r = refusal.New(refusal.Interrupted, "interrupted; the cancellation is not finished, and bucketshift status shows any slot that still retains WAL")
+	}
 	switch {
 	case len(moves) > 1:
 		return r.Then("to resume, run the same command again; bucketshift status shows what has moved")

@@ -150,3 +150,18 @@ func TestACutoverThatIsNotTriedLeavesNoMark(t *testing.T) {
 	r.SwitchOver("s0")
 	r.wantOwner("s0", "1", "2", "3", "4", "5", "6")
 }
+
+func TestAnInterruptedCancelTellsWhichSlotIsLeft(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Options{Catalog: true})
+	r.Hold("1", "s1").Kill()
+	r.DB("s1").Stop()
+	cancel := r.Start([]string{"cancel", "1"})
+	r.DB("s0").Await("the source's slot to go", "SELECT NOT EXISTS (SELECT FROM pg_replication_slots)")
+	cancel.Signal(os.Interrupt)
+	cancel.Wait().Expect(refusal.Interrupted, "the cancellation is not finished", "bucketshift cancel 1")
+	r.DB("s1").Restart()
+	r.awaitNoDriver()
+	r.Must("status").Expect(refusal.Done, "cancellation of bucket 1, and its slot retains", "of WAL on s1; run")
+	r.Must("cancel", "1")
+}

@@ -124,7 +124,11 @@ func (c *Cluster) undriven(ctx context.Context, m *catalog.Move) string {
 	}
 	if target, err := c.Shard(ctx, m.Target); err == nil {
 		if slot, err := c.Slot(m.Group).Watch().State(ctx, target.DB); err == nil && slot.Exists {
-			cost += fmt.Sprintf(", and another retains %s on %s", config.Bytes(slot.Retained), m.Target)
+			if cost == "" {
+				cost = fmt.Sprintf(", and its slot retains %s of WAL on %s", config.Bytes(slot.Retained), m.Target)
+			} else {
+				cost += fmt.Sprintf(", and another retains %s on %s", config.Bytes(slot.Retained), m.Target)
+			}
 		}
 	}
 	switch {
