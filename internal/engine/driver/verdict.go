@@ -58,7 +58,8 @@ func judge(move catalog.Move, report verify.Report) *verdict {
 		if move.CopyKept {
 			remedy = "copy to the owner any write that only TARGET has, then run: bucketshift cleanup BUCKET --now --force"
 		} else if move.CutOver() {
-			remedy = "none is needed for writes that TARGET has taken since the cutover; cleanup checks for any that the old copy has"
+			remedy = "writes that TARGET has taken since the cutover show here too, and need nothing. If bucketshift cleanup BUCKET says that the old copy may hold a write, " +
+				"compare these rows on SOURCE and TARGET, copy to TARGET any write that only SOURCE has, then run: bucketshift cleanup BUCKET --now --force"
 		}
 		return &verdict{refusal.Differ, fill("the copies of bucket BUCKET differ"), keys, fill(remedy), "", []refusal.Part{
 			refusal.Command(refusal.Verify, "verify %s", refusal.Arg(move.Bucket)), repairCommand(move),
