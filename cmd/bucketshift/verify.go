@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/ops/control"
@@ -14,6 +15,7 @@ import (
 
 func verifyCommand(app *app) *cobra.Command {
 	var repair bool
+	rows := func(n int64) string { return humanize.Comma(n) + " " + english.PluralWord(int(n), "row", "") }
 	cmd := app.bucketCommand(cobra.Command{
 		Use:   "verify BUCKET",
 		Short: "Compare every row of a move's two copies",
@@ -45,9 +47,9 @@ kept the copy, it compares that copy with the owner, so newer writes show as dif
 				fmt.Println("more keys may differ than are listed")
 			}
 			if repair {
-				fmt.Printf("%s rows copied again; ", humanize.Comma(report.Repaired))
+				fmt.Printf("%s copied again; ", rows(report.Repaired))
 			}
-			fmt.Printf("%s rows compared, %d keys differ\n", humanize.Comma(report.Rows), len(report.Differences))
+			fmt.Printf("%s compared, %s\n", rows(report.Rows), english.Plural(len(report.Differences), "key differs", "keys differ"))
 		})
 		if bucket, r := goals.Verdict(move, *report); r != nil {
 			return refusal.New(refusal.Differ, "the copies of bucket %s differ", refusal.Arg(bucket)).Then("%s", r.Remedy)

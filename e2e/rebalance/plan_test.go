@@ -144,5 +144,6 @@ func TestInitDealsBucketsByWeight(t *testing.T) {
 	wantEqual(t, "the last route", c.Status().Route("15"), pgtest.Route{Bucket: "15", Shard: "s1", Epoch: 1, State: "ACTIVE"})
 	c.Configure("default_shard = \"s0\"")
 	c.Must("init", "--buckets", "16") // other weights move nothing
+	c.Must("init", "--buckets", "8").Expect(refusal.Done, "--buckets 8 changes nothing", "16 buckets already")
 	wantOwned(t, c, map[string]int{"s0": 4, "s1": 12, "s2": 0})
 }

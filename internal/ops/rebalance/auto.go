@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
@@ -220,6 +222,6 @@ func (r *round) evenOut(ctx context.Context) error {
 			return err
 		}
 	}
-	what := fmt.Sprintf("rebalance %d, with %d moves of %s", run.ID, len(plan.Moves), config.Bytes(plan.Bytes))
+	what := fmt.Sprintf("%d, with %s of %s", run.ID, english.Plural(len(plan.Moves), "move", ""), config.Bytes(plan.Bytes))
 	return r.note(ctx, Decision{Action: StartRun, What: what, Reason: reason, Run: &run.ID})
 }

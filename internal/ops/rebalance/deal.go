@@ -4,6 +4,8 @@ import (
 	"context"
 	"strconv"
 
+	"github.com/rs/zerolog"
+
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/failover"
 	"github.com/bucketshift/bucketshift/internal/config"
@@ -26,6 +28,9 @@ func Deal(cfg *config.Config, n int) ([]string, error) {
 // divide cuts the only bucket into n, by equal slots or by quantiles.
 func divide(ctx context.Context, c *cluster.Cluster, n int) error {
 	owners, err := c.Cover(ctx, keyspace.All)
+	if err == nil && len(owners) > 1 && len(owners) != n {
+		zerolog.Ctx(ctx).Warn().Msgf("--buckets %d changes nothing, since there are %d buckets already; bucketshift split and merge change their number", n, len(owners))
+	}
 	if err != nil || len(owners) > 1 || n == 1 {
 		return err
 	}
@@ -62,6 +67,9 @@ func Register(ctx context.Context, c *cluster.Cluster, dealt []string) error {
 	}
 	for _, r := range routes {
 		delete(shardOf, r.Bucket)
+	}
+	if len(shardOf) == 0 && len(routes) > len(dealt) {
+		zerolog.Ctx(ctx).Warn().Msgf("--buckets %d changes nothing, since there are %d buckets already, and init removes none", len(dealt), len(routes))
 	}
 	return failover.Assign(ctx, c, shardOf)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
@@ -156,9 +157,9 @@ func (r *Run) Outcome() error {
 	case r.State == Stopped:
 		return r.Failure
 	case r.State != Done:
-		return refusal.New(refusal.Refused, "the rebalance is %s after %d of %d moves", r.State, r.MovesDone, r.MovesTotal)
+		return refusal.New(refusal.Refused, "the rebalance is %s after %d of %s", r.State, r.MovesDone, english.Plural(int(r.MovesTotal), "move", ""))
 	case r.MovesSkipped > 0:
-		return refusal.New(refusal.Refused, "the rebalance has ended with %d of its %d moves skipped", r.MovesSkipped, r.MovesTotal).
+		return refusal.New(refusal.Refused, "the rebalance has ended with %d of its %s skipped", r.MovesSkipped, english.Plural(int(r.MovesTotal), "move", "")).
 			Then("bucketshift rebalance --status says why; plan again for what is left")
 	}
 	return nil

@@ -50,6 +50,9 @@ func Routes(out io.Writer, shards []string, routes []catalog.Route, unconfirmed 
 	counts := map[string]int64{}
 	for _, r := range routes {
 		state := r.State
+		if state == "" { // the default shard has its rows, and no guard for it
+			state = "not registered yet"
+		}
 		if r.Target != nil {
 			state += " to " + *r.Target
 		}

@@ -66,6 +66,9 @@ func (s Step) measure(rate float64, age time.Duration) string {
 		return ""
 	}
 	text := fmt.Sprintf("%s of %s %s", brief(float64(s.Done)), brief(float64(max(s.Total, s.Done))), s.Unit)
+	if max(s.Total, s.Done) == 1 {
+		text = strings.TrimSuffix(text, "s")
+	}
 	if rate <= 0 || s.Done >= s.Total {
 		return text
 	}
