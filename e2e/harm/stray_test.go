@@ -45,6 +45,7 @@ func wantKeptUntilForced(t *testing.T, c *pgtest.Cluster, shard string) {
 		c.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "--force")
 		wantValue(t, c.DB(shard), strayRows, "1")
 	}
+	c.Run("verify", bucket).Expect(refusal.Differ, "any write that only "+shard+" has, then run: bucketshift cleanup 42 --now --force")
 	c.Must("cleanup", bucket, "--now", "--force")
 	wantValue(t, c.DB(shard), bucketRows, "0")
 	c.AssertNoLeftovers()
