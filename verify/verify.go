@@ -36,7 +36,7 @@ type Sides struct{ Source, Target *pgxpool.Pool }
 // Pipelines is a pipeline to each of them.
 type Pipelines struct{ Source, Target pipeline.Pipeline }
 
-// To sends both at once.
+// To sends both at once, so the readers of the two answers must share nothing without a lock.
 func (f *Pipelines) To(ctx context.Context, sides Sides) error {
 	return pipeline.Both(func() error { return f.Source.To(ctx, sides.Source) }, func() error { return f.Target.To(ctx, sides.Target) })
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -25,10 +26,15 @@ func (c *Copier) AskChanged(source, target *pipeline.Pipeline, batch *change.Bat
 	for t, changes := range batch.ByTable(func(c *change.Change) bool { return c.Table.Owned }) {
 		keys.Add(t, change.KeysOf(changes)...)
 	}
+	var mu sync.Mutex // both shards answer at once
 	for t, some := range keys {
 		for _, q := range c.questions(t) {
 			sql, args := q.sql(some)
-			note := func(row pipeline.Row) { changed.Add(q.view, change.RawKey(row)) }
+			note := func(row pipeline.Row) {
+				mu.Lock()
+				defer mu.Unlock()
+				changed.Add(q.view, change.RawKey(row))
+			}
 			target.Add(sql[1], args...).About(t).Each(note)
 			if sql[0] != "" {
 				source.Add(sql[0], args...).About(t).Each(note)
