@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/bucketshift/bucketshift/applier"
 	"github.com/bucketshift/bucketshift/internal/cluster/standby"
@@ -139,7 +138,7 @@ func cutChunks(ctx context.Context, p attempt.Pair, tables []*schema.Table) ([]*
 func (r *Replica) copyBundle(ctx context.Context, chunks bundle) (uncharged int64, err error) {
 	if len(chunks) > 1 {
 		end := r.deferred.begin(chunks...)
-		_, err := r.load(ctx, chunks, func() {})
+		_, err := r.load(ctx, chunks)
 		end()
 		switch {
 		case err == nil:
@@ -174,11 +173,10 @@ func (r *Replica) copyChunk(ctx context.Context, k *tablesync.Chunk) (uncharged 
 	if err != nil {
 		return 0, err
 	}
-	done = sync.OnceFunc(done)
 	defer done()
 	defer r.deferred.begin(k)()
 	if !k.ByDiff {
-		uncharged, err = r.load(ctx, bundle{k}, done) // the next chunk need not wait for this one's commit to reach the disk
+		uncharged, err = r.load(ctx, bundle{k})
 	}
 	// Chunks have snapshots of their own, so a unique value can pass from a copied row to one in this chunk.
 	if k.ByDiff || pg.Clash(err) {
@@ -202,8 +200,8 @@ func (r *Replica) noteCopied(k *tablesync.Chunk) {
 	hook.At(hook.ChunkCopied)
 }
 
-// load copies chunks in one transaction, with their receipts. It calls written just before the commit.
-func (r *Replica) load(ctx context.Context, chunks bundle, written func()) (uncharged int64, err error) {
+// load copies chunks in one transaction, with their receipts.
+func (r *Replica) load(ctx context.Context, chunks bundle) (uncharged int64, err error) {
 	cfg := r.cfg
 	// A scattered table's chunk can be many times the size of another, so it keeps to the pace as it goes.
 	usual := copier.ChunkSizes(0, cfg.Gate.Limits().Rate).Ordered.Bytes
@@ -233,7 +231,6 @@ func (r *Replica) load(ctx context.Context, chunks bundle, written func()) (unch
 				k.Copied, k.Bytes = loaded[i].Rows, loaded[i].Bytes
 				r.tables.Receipt(tx, k, true)
 			}
-			written()
 			return nil
 		})
 	})

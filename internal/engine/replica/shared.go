@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/bucketshift/bucketshift/internal/cluster/standby"
 	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/engine/shared"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
@@ -173,7 +174,7 @@ func (r *Replica) atPace(ctx context.Context, each shared.Each) shared.Each {
 }
 
 func (r *Replica) copyLookups(ctx context.Context) error {
-	return r.shared.lookups.Find(ctx, r.cfg.Source.Bulk, r.atPace(ctx, func(keys change.Keys) error {
+	each := r.atPace(ctx, func(keys change.Keys) error {
 		return r.do(ctx, func() error {
 			differing, err := r.copyShared(ctx, shared.Listed, keys)
 			for view, some := range differing {
@@ -185,7 +186,10 @@ func (r *Replica) copyLookups(ctx context.Context) error {
 			}
 			return err
 		})
-	}))
+	})
+	return r.cfg.Source.Reads.Read(ctx, func(reading context.Context, from standby.Source) error {
+		return r.shared.lookups.Find(reading, from.DB, each)
+	})
 }
 
 func (r *Replica) warnOfLookup(view *schema.Table, why string) {
