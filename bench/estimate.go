@@ -57,7 +57,7 @@ func measureEstimates(ctx context.Context, l *lab, out *section) error {
 		"Disk is the growth of the target's tables with their indexes, WAL is all that the target writes, and the pause is the one that the binary reports.",
 		l.SmallRows, l.Rows/2, l.Rows/5)
 	for _, f := range l.forecasts() {
-		if err := out.try(f.who(), func(contender) error { return l.judgeForecast(ctx, f, out) }); err != nil {
+		if err := out.inTurns(l.Rounds, []contender{f.who()}, func(contender) error { return l.judgeForecast(ctx, f, out) }); err != nil {
 			return err
 		}
 	}
