@@ -49,7 +49,7 @@ func TestDiscoverProposesWhatMovesAWholeTenant(t *testing.T) {
 		t.Errorf("discover has changed the database, or shown the password:\n%s", printed.Stdout)
 	}
 	for _, text := range []string{
-		"# GUESS: 4 of the 14 tables", `default_shard = "s0"`, `bucket_column = ["companyId", "company_id"]`,
+		"# GUESS: the column below is in 4 of the 14 tables", `default_shard = "s0"`, `bucket_column = ["companyId", "company_id"]`,
 		"# by its foreign key lines_invoice_id_fkey\n[tables.\"public.lines\"]\nfollows = \"public.invoices\"",
 		"[tables.\"public.users\"]\nhome = \"s0\"", `{ ignore = true, when = { subject_type = "User" } }`, "ALTER TABLE public.odd_thing_parts REPLICA IDENTITY FULL;",
 	} {

@@ -34,7 +34,7 @@ func (i Interval) String() string { return i.Lo.String() + ".." + i.Hi.String() 
 func Ends(bucket string) (ends [2]string, err error) {
 	parts := name.FindStringSubmatch(bucket)
 	if parts == nil {
-		return ends, errors.New("it is not an interval such as 1000..2000, ..1000 or 1000..")
+		return ends, errors.New("it is not an interval such as ..1000, 1000.. or 1000..2000")
 	}
 	for i, end := range parts[1:] {
 		ends[i] = end
