@@ -92,7 +92,8 @@ func (p *page) confirm(label string) {
 // enter types into a field, and presses Enter.
 func (p *page) enter(selector, text string) {
 	p.t.Helper()
-	p.await(`((e) => e && (e.focus(), e.select(), true))(` + shown(selector, "") + `)`)
+	// Enter does nothing while a dialog's button waits for the list of what it will touch.
+	p.await(`((e) => e && !e.form?.querySelector("[type=submit]:disabled") && (e.focus(), e.select(), true))(` + shown(selector, "") + `)`)
 	must(p.t, chromedp.Do(p.ctx, chromedp.KeyEvent(text+"\r")))
 }
 

@@ -1,6 +1,6 @@
 // Buckets are drawn on a canvas, since ten thousand elements would be slow.
 
-import { useEffect, useRef, useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { openBucket, sizeText } from "./buckets.js";
 import { html, name } from "./ui.js";
 
@@ -29,7 +29,7 @@ export function treemap(items, width, height) {
 // Canvas calls paint when its inputs, its size or the colours change. paint returns the tiles, which the pointer can name and open.
 export function Canvas({ id, label, paint, inputs }) {
   const node = useRef(), tiles = useRef([]), [tip, setTip] = useState(null);
-  useEffect(() => {
+  useLayoutEffect(() => {
     const canvas = node.current, dark = matchMedia("(prefers-color-scheme: dark)");
     function draw() {
       const { clientWidth: width, clientHeight: height } = canvas, style = getComputedStyle(canvas), colors = new Map();
@@ -38,7 +38,8 @@ export function Canvas({ id, label, paint, inputs }) {
       pen.scale(devicePixelRatio, devicePixelRatio);
       tiles.current = paint(pen, width, height, (color) => colors.get(color) ?? colors.set(color, style.getPropertyValue(`--${color}`)).get(color));
     }
-    const resizes = new ResizeObserver(draw); // it also reports the first size
+    draw(); // with the text around it, so that a click never meets the tiles of an earlier answer
+    const resizes = new ResizeObserver(draw);
     resizes.observe(canvas);
     dark.addEventListener("change", draw);
     return () => (resizes.disconnect(), dark.removeEventListener("change", draw));
