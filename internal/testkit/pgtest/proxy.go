@@ -50,6 +50,8 @@ func (p *Proxy) Get(path string) string {
 	p.t.Helper()
 	request, err := http.NewRequestWithContext(p.t.Context(), http.MethodGet, "http://"+p.Addr+path, nil)
 	must(p.t, err)
+	// A gzip writer takes about a megabyte whenever its pool has none, which would count as the proxy's own allocations.
+	request.Header.Set("Accept-Encoding", "identity")
 	response, err := http.DefaultClient.Do(request)
 	must(p.t, err)
 	defer response.Body.Close()
