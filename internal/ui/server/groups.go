@@ -76,19 +76,21 @@ func (s *server) act(ctx context.Context, r actRequest) (actResult, error) {
 	if err != nil {
 		return result, err
 	}
-	moves, err := s.control.Goals.Confirm(ctx, r.Order, r.Scope)
-	switch forced := r.Action == refusal.ForceCleanup; {
-	case err != nil:
-		return result, err
-	case r.Deletes():
-		cleaned, err := s.deleteCopies(ctx, moves, oldcopies.CleanupOptions{Now: r.Now || forced, Force: forced, Send: r.Send})
-		return actResult{Done: cleaned.Done, Touched: cleaned.Deleted, Refused: cleaned.Refused}, err
-	case r.Action == refusal.Verify && !moves[0].Live:
-		result.Touched = len(moves)
-		result.Report, err = s.compareCopies(ctx, moves, false)
-		return result, err
+	if r.Deletes() || r.Action == refusal.Verify { // these can be for old copies, which have no goal. Steer confirms all others itself
+		moves, err := s.control.Goals.Confirm(ctx, r.Order, r.Scope)
+		switch forced := r.Action == refusal.ForceCleanup; {
+		case err != nil:
+			return result, err
+		case r.Deletes():
+			cleaned, err := s.deleteCopies(ctx, moves, oldcopies.CleanupOptions{Now: r.Now || forced, Force: forced, Send: r.Send})
+			return actResult{Done: cleaned.Done, Touched: cleaned.Deleted, Refused: cleaned.Refused}, err
+		case !moves[0].Live:
+			result.Touched = len(moves)
+			result.Report, err = s.compareCopies(ctx, moves, false)
+			return result, err
+		}
 	}
-	moves, err = s.control.Goals.Steer(ctx, r.Order, r.Scope, r.Hold, options)
+	moves, err := s.control.Goals.Steer(ctx, r.Order, r.Scope, r.Hold, options)
 	for _, m := range moves {
 		if goals.QueueOutcome(m) != nil {
 			result.Refused = append(result.Refused, refusedFor(m.Bucket, m.Failure))
