@@ -16,6 +16,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/prepare/preflight"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Request is a move as it would be asked for.
@@ -72,8 +73,7 @@ func DryRun(ctx context.Context, c *cluster.Cluster, r Request) (Preview, error)
 	} else if p.Err() == nil || ctx.Err() != nil { // otherwise a finding, such as a missing privilege, is likely to be the cause
 		return Preview{}, err
 	}
-	rank := []preflight.Level{preflight.Error, preflight.Warning, preflight.Info}
-	slices.SortStableFunc(p.Findings, func(a, b preflight.Finding) int { return slices.Index(rank, a.Level) - slices.Index(rank, b.Level) })
+	slices.SortStableFunc(p.Findings, func(a, b preflight.Finding) int { return a.Level.Compare(b.Level) })
 	return p, nil
 }
 
@@ -81,11 +81,7 @@ func (p *Preview) note(level preflight.Level, shard, remedy, format string, args
 	p.add(preflight.Finding{Level: level, Shard: shard, Problem: fmt.Sprintf(format, args...), Remedy: remedy})
 }
 
-func (p *Preview) add(f preflight.Finding) {
-	if !slices.Contains(p.Findings, f) {
-		p.Findings = append(p.Findings, f)
-	}
-}
+func (p *Preview) add(f preflight.Finding) { p.Findings = seq.AppendNew(p.Findings, f) }
 
 func (p *Preview) check(ctx context.Context, c *cluster.Cluster, r Request, members []part) (Group, error) {
 	g := Group{Source: members[0].guard.Owner, Target: r.Target}

@@ -147,14 +147,8 @@ func (c *checker) read(ctx context.Context, name string) (s *side, err error) {
 }
 
 func (c *checker) report() (Report, error) {
-	rank := []Level{Error, Warning, Info}
 	findings := mergeCauses(c.findings)
-	slices.SortStableFunc(findings, func(a, b Finding) int {
-		if a.Level == b.Level {
-			return strings.Compare(a.Shard, b.Shard)
-		}
-		return slices.Index(rank, a.Level) - slices.Index(rank, b.Level)
-	})
+	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Or(a.Level.Compare(b.Level), strings.Compare(a.Shard, b.Shard)) })
 	return Report{Findings: findings, Refused: c.refused}, c.failure
 }
 

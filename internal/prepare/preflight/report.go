@@ -21,6 +21,12 @@ const (
 	Info    Level = "info"
 )
 
+// Compare puts the graver level first.
+func (l Level) Compare(other Level) int {
+	rank := []Level{Error, Warning, Info}
+	return slices.Index(rank, l) - slices.Index(rank, other)
+}
+
 // Finding is one thing that check has to say.
 type Finding struct {
 	Level   Level          `json:"level"`
