@@ -19,7 +19,8 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-const maxFileBytes = 1 << 20
+// MaxFileBytes is the most that a configuration file may have.
+const MaxFileBytes = 1 << 20
 
 // file is the TOML as written. The tags are the list of known keys. make docs copies the comment above each field,
 // here and in the types of the sections, into docs/reference/configuration.md.
@@ -99,7 +100,7 @@ var defaults = file{
 // Load reads the file at path, else at $BUCKETSHIFT_CONFIG, else ./bucketshift.toml.
 func Load(path string) (*Config, error) {
 	path = cmp.Or(path, os.Getenv("BUCKETSHIFT_CONFIG"), "bucketshift.toml")
-	text, err := ReadText(path, maxFileBytes)
+	text, err := ReadText(path, MaxFileBytes)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, refusal.New(refusal.Usage, "there is no configuration file %s", path).
 			Then("name one with --config, or write it:\n" + `bucket_column = "tenant_id"` + "\n[shards]\n" +

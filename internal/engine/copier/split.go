@@ -136,8 +136,8 @@ func FirstOccupied(ctx context.Context, db *pgxpool.Pool, rows tenancy.Set, tabl
 	return nil, err
 }
 
-// Ranges of up to this many rows in all share a pipeline.
-const rowsPerBundle = 5000
+// RowsPerBundle is the most rows in all of the ranges that share a pipeline.
+const RowsPerBundle = 5000
 
 // Bundle groups items in their order, so that many small ranges cost one round trip, and that takes few locks.
 func Bundle[T any](items []T, piece func(T) Piece) (bundles [][]T) {
@@ -145,7 +145,7 @@ func Bundle[T any](items []T, piece func(T) Piece) (bundles [][]T) {
 	var locks schema.LockTally
 	for _, item := range items {
 		p := piece(item)
-		if len(bundles) == 0 || rows+p.Rows > rowsPerBundle || locks.Count >= schema.MaxLocks {
+		if len(bundles) == 0 || rows+p.Rows > RowsPerBundle || locks.Count >= schema.MaxLocks {
 			bundles, rows, locks = append(bundles, nil), 0, schema.LockTally{}
 		}
 		bundles[len(bundles)-1], rows = append(bundles[len(bundles)-1], item), rows+p.Rows
@@ -185,16 +185,17 @@ func Occupants(ctx context.Context, db *pgxpool.Pool, rows tenancy.Set, tables [
 }
 
 const (
-	maxChunkBytes = 32 << 20
+	// MaxChunkBytes bounds a chunk that is read in the order of its key.
+	MaxChunkBytes = 32 << 20
 	// Under a limited rate, a scattered table's snapshot lasts about this many seconds.
 	maxSnapshotSeconds = 120
 )
 
 // ChunkSizes keeps a chunk to about half a second of a limited rate, so that the rate is even.
 func ChunkSizes(rows, rate int64) Sizes {
-	sizes := Sizes{Ordered: Size{Rows: rows, Bytes: maxChunkBytes}, Scattered: Scattered}
+	sizes := Sizes{Ordered: Size{Rows: rows, Bytes: MaxChunkBytes}, Scattered: Scattered}
 	if rate > 0 {
-		sizes.Ordered.Bytes = min(maxChunkBytes, max(rate/2, 64<<10))
+		sizes.Ordered.Bytes = min(MaxChunkBytes, max(rate/2, 64<<10))
 		sizes.Scattered.Bytes = min(sizes.Scattered.Bytes, max(sizes.Ordered.Bytes, min(rate, 1<<40)*maxSnapshotSeconds))
 	}
 	return sizes

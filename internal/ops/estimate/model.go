@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/bucketshift/bucketshift/fence"
+	"github.com/bucketshift/bucketshift/internal/engine/copier"
 )
 
 // What a move's work costs on the benchmark's machine, where probeSQL takes referenceProbe. The benchmark's section
@@ -55,8 +56,8 @@ const (
 
 // What the engine does.
 const (
-	bundleRows = 5000
-	chunkBytes = 32 << 20
+	bundleRows = copier.RowsPerBundle
+	chunkBytes = copier.MaxChunkBytes
 	// The catalog times a move from its driver's start. The checks before that are this part of the work that does not depend on rows.
 	checksShare = 0.25
 )

@@ -8,9 +8,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// As much as config.Load reads.
-const maxConfigBytes = 1 << 20
-
 // configFile compares the file with the text that a service runs on. It compares all of it, so that no setting can be overlooked.
 type configFile struct {
 	path    string // "" for a pipe, which cannot be read again
@@ -44,7 +41,7 @@ func (f *configFile) read() (string, error) {
 	if f.path == "" {
 		return "", nil
 	}
-	text, err := config.ReadText(f.path, maxConfigBytes)
+	text, err := config.ReadText(f.path, config.MaxFileBytes)
 	if err != nil {
 		return "", refusal.New(refusal.Usage, "cannot read it: %v", err).Then("put the file back, and let the user of serve read it")
 	}
