@@ -4,18 +4,17 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/ops/control"
 	"github.com/bucketshift/bucketshift/internal/ops/goals"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/ui/display"
 )
 
 func verifyCommand(app *app) *cobra.Command {
 	var repair bool
-	rows := func(n int64) string { return humanize.Comma(n) + " " + english.PluralWord(int(n), "row", "") }
 	cmd := app.bucketCommand(cobra.Command{
 		Use:   "verify BUCKET",
 		Short: "Compare every row of a move's two copies",
@@ -47,9 +46,9 @@ kept the copy, it compares that copy with the owner, so newer writes show as dif
 				fmt.Println("more keys may differ than are listed")
 			}
 			if repair {
-				fmt.Printf("%s copied again; ", rows(report.Repaired))
+				fmt.Printf("%s copied again; ", display.Plural(int(report.Repaired), "row"))
 			}
-			fmt.Printf("%s compared, %s\n", rows(report.Rows), english.Plural(len(report.Differences), "key differs", "keys differ"))
+			fmt.Printf("%s compared, %s\n", display.Plural(int(report.Rows), "row"), english.Plural(len(report.Differences), "key differs", "keys differ"))
 		})
 		if bucket, r := goals.Verdict(move, *report); r != nil {
 			return refusal.New(refusal.Differ, "the copies of bucket %s differ", refusal.Arg(bucket)).Then("%s", r.Remedy)

@@ -28,7 +28,7 @@ func moveRows(s cluster.Status) (rows [][]string, notes []string) {
 	var errs []string
 	oneBucket := len(s.Routes) == 1
 	for _, g := range s.Groups {
-		entries = append(entries, entry{g, fmt.Sprint("group ", g.ID), plural(g.Buckets, "bucket")})
+		entries = append(entries, entry{g, fmt.Sprint("group ", g.ID), Plural(g.Buckets, "bucket")})
 	}
 	for i, m := range s.Moves {
 		if m.Alone() || oneBucket {
@@ -62,7 +62,7 @@ func moveRows(s cluster.Status) (rows [][]string, notes []string) {
 }
 
 func tally(g catalog.Group) string {
-	parts := []string{fmt.Sprintf("%s of %s moved", humanize.Comma(int64(g.Moved)), plural(g.Buckets, "bucket"))}
+	parts := []string{fmt.Sprintf("%s of %s moved", humanize.Comma(int64(g.Moved)), Plural(g.Buckets, "bucket"))}
 	for _, count := range []struct {
 		n    int
 		word string
@@ -137,17 +137,17 @@ func Summary(out io.Writer, moves []catalog.Move, cause func(catalog.Move) error
 		}
 	}
 	if live > 0 {
-		fmt.Fprintf(out, "%s queued or under way; bucketshift status shows their groups\n", plural(live, "bucket"))
+		fmt.Fprintf(out, "%s queued or under way; bucketshift status shows their groups\n", Plural(live, "bucket"))
 	}
 	if moved > 0 || live+unfinished == 0 && there < len(moves) {
 		fmt.Fprintf(out, "%s of %s moved: %s copied, no writer paused for more than %.1f ms\n",
-			humanize.Comma(int64(moved)), plural(len(moves), "bucket"), plural(int(rows), "row"), longest)
+			humanize.Comma(int64(moved)), Plural(len(moves), "bucket"), Plural(int(rows), "row"), longest)
 	}
 	if unfinished > 0 {
-		fmt.Fprintf(out, "%s of %s cut over, but not finished\n", humanize.Comma(int64(unfinished)), plural(len(moves), "bucket"))
+		fmt.Fprintf(out, "%s of %s cut over, but not finished\n", humanize.Comma(int64(unfinished)), Plural(len(moves), "bucket"))
 	}
 	if there > 0 {
-		fmt.Fprintf(out, "on the target already: %s\n", plural(there, "bucket"))
+		fmt.Fprintf(out, "on the target already: %s\n", Plural(there, "bucket"))
 	}
 	if slices.ContainsFunc(moves, func(m catalog.Move) bool { return m.Phase == catalog.Moved }) {
 		fmt.Fprintln(out, "the old copies stay until you run: bucketshift cleanup --all")

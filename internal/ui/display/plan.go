@@ -42,7 +42,7 @@ func Plan(out io.Writer, p *rebalance.Plan) {
 		if len(p.Moves) > maxPlanMoves {
 			fmt.Fprintf(out, "and %s more; plan --out FILE lists them all\n", humanize.Comma(int64(len(p.Moves)-maxPlanMoves)))
 		}
-		fmt.Fprintf(out, "\n%s, %s, roughly %s\n", plural(len(p.Moves), "move"), config.Bytes(p.Bytes), time.Duration(math.Ceil(p.EstimatedSeconds))*time.Second)
+		fmt.Fprintf(out, "\n%s, %s, roughly %s\n", Plural(len(p.Moves), "move"), config.Bytes(p.Bytes), time.Duration(math.Ceil(p.EstimatedSeconds))*time.Second)
 		if e := p.Estimate; e != nil {
 			fmt.Fprintf(out, "the targets write about %s of WAL, and a bucket's writers pause for about %.0f ms\n", config.Bytes(e.WALBytes), e.PauseMS)
 		}
@@ -140,5 +140,5 @@ func Run(out io.Writer, run *rebalance.Run) {
 // RunLine says how far a run has come.
 func RunLine(run *rebalance.Run) string {
 	return fmt.Sprintf("rebalance %d is %s: %s of %s, %s of %s", run.ID, run.State,
-		humanize.Comma(run.MovesDone), plural(int(run.MovesTotal), "move"), config.Bytes(run.BytesDone), config.Bytes(run.BytesTotal))
+		humanize.Comma(run.MovesDone), Plural(int(run.MovesTotal), "move"), config.Bytes(run.BytesDone), config.Bytes(run.BytesTotal))
 }

@@ -157,7 +157,7 @@ func (p *Progress) Groups(groups []catalog.Group) {
 		others += g.LiveBuckets
 	}
 	if others > 0 {
-		s.Note = strings.TrimPrefix(s.Note+"; "+plural(others, "more bucket")+" in other groups", "; ")
+		s.Note = strings.TrimPrefix(s.Note+"; "+Plural(others, "more bucket")+" in other groups", "; ")
 	}
 	if first.Live {
 		p.Show(s)

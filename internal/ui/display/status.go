@@ -104,7 +104,7 @@ func writeStatus(out io.Writer, s cluster.Status, width int) {
 	}
 	for _, old := range s.OldCopies {
 		notes = append(notes, fmt.Sprintf("%s keeps old copies of %s, with about %s; %s due for: bucketshift cleanup --all",
-			old.Shard, plural(int(old.Buckets), "bucket"), plural(int(old.Rows), "row"), humanize.Comma(old.Due)))
+			old.Shard, Plural(int(old.Buckets), "bucket"), Plural(int(old.Rows), "row"), humanize.Comma(old.Due)))
 	}
 	shown := map[string]bool{}
 	for _, u := range s.Unsettled {
@@ -169,9 +169,9 @@ func Outcome(m catalog.Move) string {
 	case m.Source == m.Target:
 		return fmt.Sprintf("%s is on %s already", bucket, m.Target)
 	case m.CutOver():
-		text := fmt.Sprintf("%s moved from %s to %s: %s copied", bucket, m.Source, m.Target, plural(int(m.RowsCopied), "row"))
+		text := fmt.Sprintf("%s moved from %s to %s: %s copied", bucket, m.Source, m.Target, Plural(int(m.RowsCopied), "row"))
 		if m.RowsCopied == 0 && m.RowsVerified > 0 {
-			text = fmt.Sprintf("%s moved from %s to %s: %s compared, none copied again", bucket, m.Source, m.Target, plural(int(m.RowsVerified), "row"))
+			text = fmt.Sprintf("%s moved from %s to %s: %s compared, none copied again", bucket, m.Source, m.Target, Plural(int(m.RowsVerified), "row"))
 		}
 		if m.PauseMS != nil {
 			text += fmt.Sprintf(", writers paused for %.1f ms", *m.PauseMS)

@@ -30,7 +30,7 @@ type Step struct {
 func StepOf(g catalog.Group) Step {
 	name := g.Name()
 	if !g.Alone() {
-		name = plural(g.Buckets, "bucket")
+		name = Plural(g.Buckets, "bucket")
 	}
 	s := Step{Name: fmt.Sprintf("%s: %s", name, g.Phase), Unit: "rows"}
 	switch {
@@ -57,7 +57,8 @@ func StepOf(g catalog.Group) Step {
 	return s
 }
 
-func plural(n int, noun string) string {
+// Plural writes a count with its noun, as in "1 row" and "4,001 rows".
+func Plural(n int, noun string) string {
 	return humanize.Comma(int64(n)) + " " + english.PluralWord(n, noun, "")
 }
 

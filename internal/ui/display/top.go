@@ -25,7 +25,7 @@ func Top(out io.Writer, r *rebalance.Ranking) {
 		rows = append(rows, append(row, fmt.Sprintf("%.1f%%", 100*b.Share)))
 	}
 	Table(out, rows)
-	fmt.Fprintf(out, "\n%s of %s, by %s\n", humanize.Comma(int64(len(r.Buckets))), plural(r.Total, "bucket"), r.By)
+	fmt.Fprintf(out, "\n%s of %s, by %s\n", humanize.Comma(int64(len(r.Buckets))), Plural(r.Total, "bucket"), r.By)
 	fmt.Fprintln(out, hang("size: "+r.Bases.Size, 2, widthOf(out)))
 	if r.Bases.Load != "" {
 		fmt.Fprintln(out, hang("load: "+r.Bases.Load, 2, widthOf(out)))
