@@ -24,8 +24,8 @@ func dumpCommand(app *app) *cobra.Command {
 		Long: `The rows go to stdout, as of one snapshot, with the shared and home rows that they refer to and the
 sequences' values. The dump makes no slot, stops no writer, and gives way to a migration.
 
-psql loads it into any database that has the tables, as their owner, in one transaction. Triggers do not fire, foreign keys
-are checked, and shared rows that the database already has are kept. A dump that fails or is cut short loads nothing.`,
+psql loads it into any database that has the tables, as their owner, in one transaction. Your triggers do not fire, foreign
+keys are checked, and shared rows that the database already has are kept. A dump that fails or is cut short loads nothing.`,
 		Example: "  bucketshift dump 42 | psql staging\n  bucketshift dump 42 --max-copy-rate 20MB | gzip > 42.sql.gz",
 		PreRunE: func(*cobra.Command, []string) error {
 			switch {

@@ -19,8 +19,8 @@ func topCommand(app *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "top",
 		Short: "List the largest or the busiest buckets",
-		Long: `They are measured as plan
-measures them: sizes from a sample of each large table, and load as the rows written during --look.`,
+		Long: `They are measured as plan measures them: sizes from a sample of each large table, and load as the rows
+written during --look.`,
 		Example: "  bucketshift top\n  bucketshift top --by load --shard s0 --limit 5",
 		Args:    arguments(),
 		RunE: app.withControl(func(ctx context.Context, c *control.Control, _ []string) error {
