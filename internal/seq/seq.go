@@ -35,3 +35,12 @@ func AppendNew[Item comparable](items []Item, item Item) []Item {
 func Distinct[Item cmp.Ordered](items []Item) []Item {
 	return slices.Compact(slices.Sorted(slices.Values(items)))
 }
+
+// Set maps each item to true.
+func Set[Item comparable](items []Item) map[Item]bool {
+	set := make(map[Item]bool, len(items))
+	for _, item := range items {
+		set[item] = true
+	}
+	return set
+}

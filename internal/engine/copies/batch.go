@@ -16,6 +16,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/verify"
 )
 
@@ -120,7 +121,7 @@ func (c Copy) selections(runs []run) (all []selection) {
 		}
 		all = append(all, selection{
 			"t.ctid = ANY ($1::tid[]) AND t.tableoid = $2 AND pg_relation_filenode($2) = $3 AND t.xmin = ANY ($4::xid[]) AND " + c.Scope.Filter(runs[0].part.Table, "t"),
-			[]pipeline.Arg{pipeline.Packed(pgtype.TIDOID, 6, places), pipeline.Int(int64(leaf)), pipeline.Int(runs[0].listing.files[leaf]), writtenBy(distinct(writers))},
+			[]pipeline.Arg{pipeline.Packed(pgtype.TIDOID, 6, places), pipeline.Int(int64(leaf)), pipeline.Int(runs[0].listing.files[leaf]), writtenBy(seq.Distinct(writers))},
 		})
 	}
 	return all

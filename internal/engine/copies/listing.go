@@ -10,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/verify"
 )
 
@@ -77,14 +78,9 @@ func (c Copy) askWriters(f *pipeline.Pipeline, p *part) {
 		for i := header; i < len(array); i += element {
 			l.writers = append(l.writers, binary.BigEndian.Uint32(array[i+element-xidBytes:]))
 		}
-		l.digest, l.writers = verify.ScanDigest(row), slices.Clone(distinct(l.writers))
+		l.digest, l.writers = verify.ScanDigest(row), slices.Clone(seq.Distinct(l.writers)) // the clone frees the room of the repeated ids
 		return err
 	})
-}
-
-func distinct(xids []uint32) []uint32 {
-	slices.Sort(xids)
-	return slices.Compact(xids)
 }
 
 func (c Copy) askRows(f *pipeline.Pipeline, p *part) {

@@ -19,6 +19,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy"
 	"github.com/bucketshift/bucketshift/verify"
 )
@@ -97,7 +98,7 @@ func (s Sending) keys(ctx context.Context) (keys []string, err error) {
 			Each(func(row pipeline.Row) { keys = append(keys, string(row[0])) })
 	}
 	err = reads.To(ctx, s.DB)
-	return slices.Compact(slices.Sorted(slices.Values(keys))), err
+	return seq.Distinct(keys), err
 }
 
 func (s Sending) insert(ctx context.Context, tx *pipeline.Tx, some Suspects) error {

@@ -14,6 +14,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/engine/pace"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/retry"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // goals is what the catalog asks of a driver, as the lease last read it. Every goroutine of the driver may use it.
@@ -154,7 +155,7 @@ func (g *goals) cutOver(wave members, routes []catalog.Route, pause time.Duratio
 	if err := g.lease.CutOver(wave, routes, pauseMS, g.progress()); err != nil {
 		return err
 	}
-	moved, all := setOf(wave.buckets()), slices.Clone(g.members())
+	moved, all := seq.Set(wave.buckets()), slices.Clone(g.members())
 	for i, m := range all {
 		if moved[m.Bucket] {
 			all[i].Phase = catalog.Moved

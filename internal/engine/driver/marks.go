@@ -10,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/engine/attempt"
 	"github.com/bucketshift/bucketshift/internal/engine/monitor"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 )
 
@@ -42,7 +43,7 @@ func (m *marks) set(ctx context.Context, p attempt.Pair, wanted members) (safe b
 		if err != nil {
 			return false, err
 		}
-		*m = marks{buckets: setOf(wanted.buckets()), at: at}
+		*m = marks{buckets: seq.Set(wanted.buckets()), at: at}
 		hook.At(hook.Marked)
 	}
 	if m.reached {
@@ -56,7 +57,7 @@ func (m *marks) set(ctx context.Context, p attempt.Pair, wanted members) (safe b
 
 // keepOnly takes back the marks of all buckets but those to keep.
 func (m *marks) keepOnly(ctx context.Context, p attempt.Pair, keep members) error {
-	before, kept := len(m.buckets), setOf(keep.buckets())
+	before, kept := len(m.buckets), seq.Set(keep.buckets())
 	maps.DeleteFunc(m.buckets, func(bucket string, _ bool) bool { return !kept[bucket] })
 	if len(m.buckets) == before {
 		return nil

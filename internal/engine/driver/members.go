@@ -7,6 +7,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // members is a group's live moves. A list is never changed once it is shared.
@@ -38,16 +39,8 @@ func (all members) head() catalog.Move {
 }
 
 func (all members) among(buckets []string) members {
-	wanted := setOf(buckets)
+	wanted := seq.Set(buckets)
 	return all.where(func(m catalog.Move) bool { return wanted[m.Bucket] })
-}
-
-func setOf(buckets []string) map[string]bool {
-	set := make(map[string]bool, len(buckets))
-	for _, bucket := range buckets {
-		set[bucket] = true
-	}
-	return set
 }
 
 // maxPause is how long the writers of the moves may be stopped together: the shortest that any of them allows.

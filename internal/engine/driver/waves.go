@@ -10,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // A bucket that was busy so often when a wave was gathered gets one of its own, for which the fence waits.
@@ -49,7 +50,7 @@ func (w *waves) next(wanted members) members {
 
 // missed takes in the buckets that a try has not got.
 func (w *waves) missed(tried members, got []string) {
-	stopped := setOf(got)
+	stopped := seq.Set(got)
 	for _, m := range tried {
 		switch {
 		case stopped[m.Bucket]:

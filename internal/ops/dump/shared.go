@@ -8,6 +8,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy"
 )
 
@@ -140,5 +141,5 @@ func readBy(fk *schema.ForeignKey) []*schema.Column {
 			names = append(names, condition.Column)
 		}
 	}
-	return fk.Child.Named(slices.Compact(slices.Sorted(slices.Values(names))))
+	return fk.Child.Named(seq.Distinct(names))
 }

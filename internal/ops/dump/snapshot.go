@@ -19,6 +19,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/retry"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 )
@@ -159,10 +160,7 @@ const changedSQL = `
 func (s *snapshot) lock(ctx context.Context, tables ...*schema.Table) error {
 	tables = inOrder(tables, (*schema.Table).Parents)
 	parts := schema.WithPartitions(tables...)
-	names := make([]string, len(parts))
-	for i, t := range parts {
-		names[i] = t.ID()
-	}
+	names := seq.Map(parts, (*schema.Table).ID)
 	var f pipeline.Pipeline
 	f.Once("LOCK " + pg.List(tables, ", ", func(_ int, t *schema.Table) string { return t.From() }) + " IN ACCESS SHARE MODE")
 	f.Add(changedSQL, pipeline.Texts(names), pipeline.Text(pg.OIDArray(schema.OIDs(parts)))).Scan(func(row pipeline.Row) error {

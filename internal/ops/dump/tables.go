@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // tables are those that a dump reads, in the order of the script. One that has both kinds of row is in both lists.
@@ -40,7 +41,7 @@ func keysToShared(t *schema.Table) []*schema.ForeignKey {
 }
 
 func parentsFirst(some []*schema.Table) []*schema.Table {
-	among := setOf(some)
+	among := seq.Set(some)
 	return inOrder(some, func(t *schema.Table) (parents []*schema.Table) {
 		for _, fk := range t.References {
 			if among[fk.Parent] {
@@ -68,19 +69,11 @@ func inOrder(first []*schema.Table, next func(*schema.Table) []*schema.Table) (a
 	return all
 }
 
-func setOf(some []*schema.Table) map[*schema.Table]bool {
-	set := map[*schema.Table]bool{}
-	for _, t := range some {
-		set[t] = true
-	}
-	return set
-}
-
 func (ts tables) all() []*schema.Table { return slices.Concat(ts.shared, ts.own) }
 
 // leadingOut has one foreign key for each table that is referred to, and of which the dump has no rows.
 func (ts tables) leadingOut() (keys []*schema.ForeignKey) {
-	known := setOf(ts.all())
+	known := seq.Set(ts.all())
 	for _, t := range ts.all() {
 		for _, fk := range t.References {
 			if fk.Valid && !known[fk.Parent] {

@@ -16,6 +16,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/retry"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 const (
@@ -175,10 +176,7 @@ func (m *Measurement) watchWrites(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	tables := make([]*schema.Table, len(m.counts))
-	for i, n := range m.counts {
-		tables[i] = n.table
-	}
+	tables := seq.Map(m.counts, func(n *census) *schema.Table { return n.table })
 	now, err := readFiles(ctx, m.source.DB, tables)
 	for i, n := range m.counts {
 		if t := &m.Tables[i]; now[i] != nil {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 const (
@@ -33,7 +34,7 @@ const settingsSQL = `
 func MeasureServers(ctx context.Context, c *cluster.Cluster, names []string) (map[string]Server, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	names = slices.Compact(slices.Sorted(slices.Values(names)))
+	names = seq.Distinct(names)
 	measured := make([]Server, len(names))
 	var group errgroup.Group
 	for i, name := range names {

@@ -163,10 +163,7 @@ func (r *lockedRun) begin(ctx context.Context, queue *goals.Service, steps []Ste
 	if err != nil {
 		return err
 	}
-	pinned := map[string]bool{}
-	for _, bucket := range r.cluster.Space.Meant(slices.Collect(maps.Keys(named)), buckets) {
-		pinned[bucket] = true
-	}
+	pinned := seq.Set(r.cluster.Space.Meant(slices.Collect(maps.Keys(named)), buckets))
 	owners, failed := r.cluster.Owners(ctx, buckets)
 	request := goals.Request{Target: steps[0].Target, Options: r.run.options, Detach: true}
 	request.Options.Run = r.run.ID

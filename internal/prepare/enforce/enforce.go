@@ -186,7 +186,7 @@ func Release(ctx context.Context, db *pgxpool.Pool, shard string, layout *schema
 
 func remove(ctx context.Context, db *pgxpool.Pool, triggers []string, chosen func(schema.Name) bool) error {
 	tables, err := pg.Rows[schema.Name](ctx, db, `
-SELECT DISTINCT nspname, relname FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace
+		SELECT DISTINCT nspname, relname FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace
 		 WHERE tgname = ANY ($1) AND tgparentid = 0 ORDER BY 1, 2`, triggers)
 	if err != nil {
 		return err
