@@ -205,6 +205,7 @@ func TestRecoverAfterAFailoverOfEitherEnd(t *testing.T) {
 // The privileges of mover are those in docs/guides/setup.md.
 func TestARoleThatIsNoSuperuserMovesATenant(t *testing.T) {
 	inBothModes(t, func(t *testing.T, options pgtest.Options) {
+		options.Config += "no_virtual_columns = true\n" // from PostgreSQL 18, check asks such a role for it
 		if options.BucketBy == "tables" {
 			options.Config += "buckets.a = 'a.*'\n"
 		}
