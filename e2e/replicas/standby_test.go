@@ -11,9 +11,9 @@ import (
 )
 
 // rowsRead waits for bucketshift's backends to go, since only then are they sure to have reported.
-func rowsRead(db *pgtest.DB) int64 {
+func rowsRead(db *pgtest.DB, table string) int64 {
 	db.Await("backends to end", "SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND usename IS NOT NULL AND pid <> pg_backend_pid())")
-	return db.Int("SELECT (SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = 'items') + sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = 'items'")
+	return db.Int("SELECT (SELECT seq_tup_read FROM pg_stat_user_tables WHERE relname = $1) + sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = $1", table)
 }
 
 func TestAStandbyTakesTheReadsUntilItLags(t *testing.T) {
@@ -26,9 +26,9 @@ func TestAStandbyTakesTheReadsUntilItLags(t *testing.T) {
 
 	spared := func(what string, run func()) {
 		t.Helper()
-		here, there := rowsRead(primary), rowsRead(standby)
+		here, there := rowsRead(primary, "items"), rowsRead(standby, "items")
 		run()
-		if here, there = rowsRead(primary)-here, rowsRead(standby)-there; here >= pgtest.SeedRows/20 || there < pgtest.SeedRows {
+		if here, there = rowsRead(primary, "items")-here, rowsRead(standby, "items")-there; here >= pgtest.SeedRows/20 || there < pgtest.SeedRows {
 			t.Errorf("%s read %d rows on the primary, and %d on the standby", what, here, there)
 		}
 	}
@@ -70,4 +70,27 @@ func TestAStandbyTakesTheReadsUntilItLags(t *testing.T) {
 	c.Configure(fmt.Sprintf("%s[standbys]\ns0 = %q\n[slots.audit]\nsees = \"marked\"", settings, standby.URL))
 	standby.Restart(localpg.Settings{originLimit(primary): "4"})
 	c.Run("check").Expect(refusal.Refused, "its standby has room for 4 replication origins")
+}
+
+func TestALookupTableIsReadFromTheStandby(t *testing.T) {
+	t.Parallel()
+	const rows, names = 12_000, "SELECT count(*) || ' ' || md5(string_agg(name, ',' ORDER BY id)) FROM cities"
+	c := twoShards(t)
+	c.ExecAll("CREATE TABLE cities (id int PRIMARY KEY, name text)")
+	primary := c.DB("s0")
+	primary.Exec("INSERT INTO cities SELECT n, 'city ' || n FROM generate_series(1, $1::int) n", rows)
+	standby := primary.Standby("spare")
+	c.Configure(fmt.Sprintf("%s[standbys]\ns0 = %q\n[tables.cities]\nshared = true", settings, standby.URL))
+
+	before := rowsRead(primary, "cities")
+	c.Move("7", "s1")
+	if read := rowsRead(primary, "cities") - before; read >= rows/20 {
+		t.Errorf("the move read %d of the table's rows on the primary", read)
+	}
+	wantValue(t, c.DB("s1"), names, primary.Value(names))
+
+	standby.Exec("SELECT pg_wal_replay_pause()")
+	primary.Exec("UPDATE cities SET name = 'renamed' WHERE id % 1000 = 0")
+	c.Move(bucket, "s1")
+	wantValue(t, c.DB("s1"), names, primary.Value(names))
 }

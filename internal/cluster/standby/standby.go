@@ -73,14 +73,19 @@ type Source struct {
 	// Confirm fails unless all that has been read is the primary's. A read calls it before it commits
 	// anything that rests on that, and is not tried again afterwards. Otherwise Read calls it at the end.
 	Confirm func() error
+	// CatchUp waits until DB has all that the primary has committed so far. It is nil on the primary.
+	CatchUp func() error
 }
+
+// Primary is the Source for a read that stays there.
+func Primary(db *pgxpool.Pool) Source { return Source{DB: db, Confirm: func() error { return nil }} }
 
 // Work is a read. It may be run several times, and its context ends if the standby is lost.
 type Work func(ctx context.Context, from Source) error
 
 // Read runs work on the standby, or else on the primary.
 func (r *Reader) Read(ctx context.Context, work Work) error {
-	onPrimary := func() error { return work(ctx, Source{DB: r.config.Primary, Confirm: func() error { return nil }}) }
+	onPrimary := func() error { return work(ctx, Primary(r.config.Primary)) }
 	l, err := r.open()
 	if err != nil {
 		return err
@@ -132,7 +137,7 @@ func (r *Reader) try(ctx context.Context, l *link, work Work) (again bool, err e
 		_, again = errors.AsType[unfit](err)
 		return again && ctx.Err() == nil, err
 	}
-	err = work(reading, Source{DB: l.db, Confirm: confirm})
+	err = work(reading, Source{DB: l.db, Confirm: confirm, CatchUp: await})
 	if err == nil && !confirmed {
 		err = confirm()
 	}

@@ -127,7 +127,7 @@ func (s *Shard) DownstreamObstacle(ctx context.Context) (*refusal.Refusal, error
 }
 
 // newReader gives the source's bulk reads to its standby. Each is then as new as one on the primary would
-// be, so all that rests on "no older than the stream" holds for it. Reads by key stay on the primary.
+// be, so all that rests on "no older than the stream" holds for it. Reads of a bucket's rows by key stay on the primary.
 func (s *Shard) newReader() *standby.Reader {
 	var trouble string
 	s.env.Meter.Update(func(p *monitor.Progress) {

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/applier"
+	"github.com/bucketshift/bucketshift/internal/cluster/standby"
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/engine/copier"
@@ -136,10 +137,10 @@ func (s Sending) complete(ctx context.Context, tx *pipeline.Tx, layout *schema.L
 	if err := tx.Flush(ctx); err != nil {
 		return err
 	}
-	rows := shared.New(shared.Config{Peer: s.From, Source: s.DB, Layout: layout})
+	rows := shared.New(shared.Config{Peer: s.From, Layout: layout})
 	for view, keys := range referred {
 		for page := range slices.Chunk(keys, change.KeysPerPage) {
-			if err := rows.Copy(ctx, tx, shared.Referred, change.Keys{view: page}, differing); err != nil {
+			if err := rows.Copy(ctx, standby.Primary(s.DB), tx, shared.Referred, change.Keys{view: page}, differing); err != nil {
 				return err
 			}
 		}

@@ -36,7 +36,7 @@ type sharedRows struct {
 
 func newSharedRows(cfg Config, layout *schema.Layout) sharedRows {
 	return sharedRows{
-		copier:  shared.New(shared.Config{Move: cfg.Claim.Move, Peer: cfg.Source.Name, Source: cfg.Source.Serial, Layout: layout}),
+		copier:  shared.New(shared.Config{Move: cfg.Claim.Move, Peer: cfg.Source.Name, Layout: layout}),
 		lookups: shared.Lookups{Layout: layout}, referred: change.Keys{}, changed: change.Keys{}, lacking: change.Keys{},
 		obstacles: map[*schema.Table]string{}, warned: map[*schema.Table]bool{},
 	}
@@ -79,12 +79,12 @@ func (r *Replica) copyShared(ctx context.Context, reason shared.Reason, keys cha
 		delete(r.shared.obstacles, view)
 	}
 	for todo := []change.Keys{keys}; len(todo) > 0 && len(keys) > 0; todo = todo[1:] {
-		some, found := todo[0], change.Keys{}
+		some := todo[0]
 		if failures >= maxSharedFailures {
 			r.postponeShared(reason, some)
 			continue
 		}
-		err := r.write(ctx, func(tx *pipeline.Tx) error { return r.shared.copier.Copy(ctx, tx, reason, some, found) })
+		found, err := r.writeShared(ctx, reason, some)
 		switch cause, unwritable := errors.AsType[shared.UnwritableError](err); {
 		case err == nil:
 			differing.Include(found)
@@ -102,6 +102,23 @@ func (r *Replica) copyShared(ctx context.Context, reason shared.Reason, keys cha
 		}
 	}
 	return differing, nil
+}
+
+// writeShared is one transaction of copyShared. A lookup table is read whole, so that goes to the source's standby if there is one.
+func (r *Replica) writeShared(ctx context.Context, reason shared.Reason, keys change.Keys) (differing change.Keys, err error) {
+	primary := standby.Primary(r.cfg.Source.Serial)
+	write := func(reading context.Context, from standby.Source) error {
+		if differing = (change.Keys{}); from.CatchUp == nil {
+			from = primary
+		}
+		return r.write(ctx, func(tx *pipeline.Tx) error { return r.shared.copier.Copy(reading, from, tx, reason, keys, differing) })
+	}
+	if reason == shared.Listed {
+		err = r.cfg.Source.Reads.Read(ctx, write)
+	} else {
+		err = write(ctx, primary)
+	}
+	return differing, err
 }
 
 // postponeShared keeps keys for the next round. Lookup rows are given up, with the warning that the failures before them have caused.

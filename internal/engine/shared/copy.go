@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/bucketshift/bucketshift/internal/cluster/standby"
 	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/engine/plan"
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -25,8 +25,7 @@ const maxHeldBytes = 8 << 20
 // Config says between which shards rows are copied.
 type Config struct {
 	Move   int64
-	Peer   string        // the source's name
-	Source *pgxpool.Pool // with pg.Use.ByKey, as the target's connection must be
+	Peer   string // the source's name
 	Layout *schema.Layout
 }
 
@@ -67,8 +66,9 @@ func (e UnwritableError) Error() string { return e.Cause }
 // Copy makes the target's rows of some views' keys equal to the source's, with the rows that they refer to and those that follow them.
 // It adds to differing the keys whose rows it leaves otherwise, and that the bucket depends on unless they are only Listed.
 // Each step away from the first rows takes two round trips, and a third if there are rows to write.
-func (c *Copier) Copy(ctx context.Context, tx *pipeline.Tx, reason Reason, keys, differing change.Keys) error {
-	w := &walk{Copier: c, tx: tx, reason: reason, differing: differing, seen: map[viewKey]bool{}, next: change.Keys{}}
+// The connections to the target, and to a source that is a primary, should have pg.Use.ByKey.
+func (c *Copier) Copy(ctx context.Context, from standby.Source, tx *pipeline.Tx, reason Reason, keys, differing change.Keys) error {
+	w := &walk{Copier: c, from: from, tx: tx, reason: reason, differing: differing, seen: map[viewKey]bool{}, next: change.Keys{}}
 	for view, some := range keys {
 		for _, key := range some {
 			w.visit(view, key)
@@ -76,6 +76,9 @@ func (c *Copier) Copy(ctx context.Context, tx *pipeline.Tx, reason Reason, keys,
 	}
 	tx.Add(lockSQL)
 	err := w.run(ctx)
+	if err == nil {
+		return from.Confirm()
+	}
 	if failure, ok := errors.AsType[*pipeline.Failure](err); ok {
 		if p, ours := failure.Subject.(*part); ours {
 			return p.explain(failure.Err)
@@ -104,6 +107,7 @@ type viewKey struct {
 // walk is one call of Copy. It goes breadth first, so that all tables share the round trips.
 type walk struct {
 	*Copier
+	from      standby.Source
 	tx        *pipeline.Tx
 	reason    Reason
 	differing change.Keys
@@ -156,10 +160,14 @@ func (w *walk) copyParts(ctx context.Context, parts []*part) error {
 		p.askSource(&source)
 	}
 	// The source is read second. So what it has is never older than what another move has written to the target.
-	if err := w.tx.Flush(ctx); err != nil {
-		return err
+	err := w.tx.Flush(ctx)
+	if err == nil && w.from.CatchUp != nil {
+		err = w.from.CatchUp()
 	}
-	if err := source.To(ctx, w.cfg.Source); err != nil {
+	if err == nil {
+		err = source.To(ctx, w.from.DB)
+	}
+	if err != nil {
 		return err
 	}
 	for _, p := range parts {
@@ -174,7 +182,7 @@ func (w *walk) copyParts(ctx context.Context, parts []*part) error {
 	for _, p := range parts {
 		p.askValues(ctx, &source)
 	}
-	if err := source.To(ctx, w.cfg.Source); err != nil {
+	if err := source.To(ctx, w.from.DB); err != nil {
 		return err
 	}
 	for _, p := range parts {
