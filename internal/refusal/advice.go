@@ -1,8 +1,13 @@
 package refusal
 
 import (
+	"crypto/rand"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
+
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Action is something that a person can ask for, by a command or by a button.
@@ -40,6 +45,8 @@ type Part struct {
 
 func (p Part) String() string { return p.Text }
 
+func (p Part) isControl() bool { return p.Action != "" || p.Option != "" }
+
 // Command is a command of bucketshift, as an argument of Then.
 func Command(action Action, format string, args ...any) Part {
 	return Part{Text: "bucketshift " + fmt.Sprintf(format, args...), Action: action}
@@ -64,25 +71,45 @@ func (p Part) With(option Option, value string) Part {
 // Advice is a remedy in parts, whose texts add up to it.
 type Advice []Part
 
-func (a Advice) String() string {
-	var text strings.Builder
-	for _, part := range a {
-		text.WriteString(part.Text)
-	}
-	return text.String()
-}
+func (a Advice) String() string { return strings.Join(seq.Map(a, Part.String), "") }
 
-// Advise divides a remedy at the commands and flags that it was made of, in their order. It returns nil if there are none.
-func Advise(remedy string, parts ...Part) (advice Advice) {
-	for _, part := range parts {
-		if before, after, found := strings.Cut(remedy, part.Text); found && (part.Action != "" || part.Option != "") {
-			advice, remedy = append(advice, Part{Text: before}, part), after
+// Advise formats a remedy. Each command or flag among the arguments, as a Part or inside an Advice, stays a part of its own.
+func Advise(format string, args ...any) (advice Advice) {
+	// While the rest is formatted, each control is replaced by its number between two separators, which no other text can contain.
+	separator, controls := rand.Text(), map[string]Part{}
+	placeholder := func(part Part) string {
+		if !part.isControl() {
+			return part.Text
+		}
+		number := strconv.Itoa(len(controls))
+		controls[number] = part
+		return separator + number + separator
+	}
+	replaced := seq.Map(args, func(arg any) any {
+		switch arg := arg.(type) {
+		case Part:
+			return placeholder(arg)
+		case Advice:
+			return strings.Join(seq.Map(arg, placeholder), "")
+		}
+		return arg
+	})
+	for i, piece := range strings.Split(fmt.Sprintf(format, replaced...), separator) {
+		if i%2 == 1 {
+			advice = append(advice, controls[piece])
+		} else if piece != "" {
+			advice = append(advice, Part{Text: piece})
 		}
 	}
-	if advice != nil && remedy != "" {
-		advice = append(advice, Part{Text: remedy})
-	}
 	return advice
+}
+
+// IfControls returns nil for plain text, which the page shows without its parts.
+func (a Advice) IfControls() Advice {
+	if !slices.ContainsFunc(a, Part.isControl) {
+		return nil
+	}
+	return a
 }
 
 // Advised is the remedy as an argument of another refusal's Then, which thus keeps its parts.
@@ -91,16 +118,4 @@ func (r *Refusal) Advised() Advice {
 		return Advice{{Text: r.Remedy}}
 	}
 	return r.Advice
-}
-
-func partsAmong(args []any) (parts []Part) {
-	for _, arg := range args {
-		switch arg := arg.(type) {
-		case Part:
-			parts = append(parts, arg)
-		case Advice:
-			parts = append(parts, arg...)
-		}
-	}
-	return parts
 }

@@ -22,3 +22,10 @@ func TestAdviceKeepsItsPartsInsideAnotherRemedy(t *testing.T) {
 		t.Errorf("plain text has the parts %#v", plain.Advice)
 	}
 }
+
+func TestTextThatLooksLikeAControlIsNone(t *testing.T) {
+	got := Advise("rename the bucket %[2]s, or add %[1]s", Flag(Force), Arg("--force"))
+	if want := (Advice{{Text: "rename the bucket '--force', or add "}, Flag(Force)}); !slices.Equal(got, want) {
+		t.Errorf("the parts are %#v", got)
+	}
+}

@@ -33,7 +33,7 @@ type Refusal struct {
 	Option Option `json:"option,omitempty"`
 	// Statement is the SQL of a remedy that is one statement and needs no decision, so that discover can propose it.
 	Statement string `json:"-"`
-	// Cause tells refusals apart, and alike ones together, so that nobody has to read their problems.
+	// Cause lets code group similar refusals without parsing their text.
 	Cause Cause `json:"-"`
 }
 
@@ -56,10 +56,10 @@ const (
 // Cause has the same Kind in refusals that differ only in the table or sequence that they are about.
 type Cause struct {
 	Kind    string
-	Subject string // the words up to that one's name, or ""
+	Subject string // the problem's text up to and including that name, or ""
 }
 
-// Subject is what a refusal can be about. Of the arguments of New, the first that is one counts.
+// Subject is a table or sequence that a refusal is about. New takes the first such argument.
 type Subject interface{ Subject() string }
 
 // New starts a refusal. Finish it with Then.
@@ -79,7 +79,7 @@ func New(status Status, format string, args ...any) *Refusal {
 // Then sets the remedy. Arguments that are a Part or an Advice become its Advice.
 func (r *Refusal) Then(format string, args ...any) *Refusal {
 	r.Remedy = fmt.Sprintf(format, args...)
-	r.Advice = Advise(r.Remedy, partsAmong(args)...)
+	r.Advice = Advise(format, args...).IfControls()
 	return r
 }
 

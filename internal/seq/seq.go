@@ -15,6 +15,29 @@ func Map[Item, Result any](items []Item, convert func(Item) Result) []Result {
 	return results
 }
 
+// Filter returns a copy with the items that wanted accepts, or nil if there are none.
+func Filter[Item any](items []Item, wanted func(Item) bool) (kept []Item) {
+	for _, item := range items {
+		if wanted(item) {
+			kept = append(kept, item)
+		}
+	}
+	return kept
+}
+
+// Group puts items with equal keys together, in the order in which each key first appears.
+func Group[Item any, Key comparable](items []Item, key func(Item) Key) (groups [][]Item) {
+	index := map[Key]int{}
+	for _, item := range items {
+		i, known := index[key(item)]
+		if !known {
+			i, index[key(item)], groups = len(groups), len(groups), append(groups, nil)
+		}
+		groups[i] = append(groups[i], item)
+	}
+	return groups
+}
+
 // Find returns the first item that wanted accepts, or the zero value.
 func Find[Item any](items []Item, wanted func(Item) bool) (found Item) {
 	if i := slices.IndexFunc(items, wanted); i >= 0 {

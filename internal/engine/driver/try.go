@@ -102,12 +102,12 @@ func (s *syncer) showTransactions(m catalog.Move) {
 	if len(s.waves.inside) == 0 {
 		return
 	}
-	remedy, tune := monitor.EndTransaction, refusal.Part{}
+	remedy := monitor.EndTransaction
 	if pause := s.goals.advisePause(m.Bucket, 0); pause > s.goals.maxPause(members{m}) {
-		tune = refusal.Run(refusal.Tune, "tune %s", refusal.Arg(m.Bucket)).With(refusal.MaxPause, pause.String())
-		remedy += monitor.Remedy(". If such transactions never stop, " + tune.Text)
+		tune := refusal.Run(refusal.Tune, "tune %s", refusal.Arg(m.Bucket)).With(refusal.MaxPause, pause.String())
+		remedy = refusal.Advise("%s. If such transactions never stop, %s", remedy, tune)
 	}
-	s.Meter.Wait(monitor.ForFence, longTransactions(s.waves.inside, s.moves), remedy, tune)
+	s.Meter.Wait(monitor.ForFence, longTransactions(s.waves.inside, s.moves), remedy)
 }
 
 // showTooShort says that a pause takes longer than some moves allow.
@@ -117,7 +117,7 @@ func (s *syncer) showTooShort(tried members, why string, took time.Duration) {
 		s.goals.advisePause(m.Bucket, pause)
 	}
 	tune := refusal.Command(refusal.Tune, "tune %s", refusal.Arg(tried[0].Bucket)).With(refusal.MaxPause, pause.String())
-	s.Meter.Wait(monitor.ForFence, "a quieter moment: "+why, monitor.Remedy("wait until the bucket has fewer writes, or raise max_pause: "+tune.Text), tune)
+	s.Meter.Wait(monitor.ForFence, "a quieter moment: "+why, refusal.Advise("wait until the bucket has fewer writes, or raise max_pause: %s", tune))
 }
 
 // rehearseAndPause stops the writers of the tried buckets, unless the rehearsal shows that to be of no use. It then returns nil.

@@ -21,18 +21,15 @@ type verdict struct {
 	status   refusal.Status
 	headline string
 	keys     []string
-	remedy   string
+	remedy   refusal.Advice
 	option   refusal.Option
-	controls []refusal.Part // that the remedy names
 }
 
 func (v *verdict) refusal() *refusal.Refusal {
 	if v == nil {
 		return nil
 	}
-	r := refusal.New(v.status, "%s:\n  %s", v.headline, strings.Join(v.keys, "\n  ")).Then("%s", v.remedy).Offering(v.option)
-	r.Advice = refusal.Advise(r.Remedy, v.controls...)
-	return r
+	return refusal.New(v.status, "%s:\n  %s", v.headline, strings.Join(v.keys, "\n  ")).Then("%s", v.remedy).Offering(v.option)
 }
 
 // Verdict refuses the cutover for what a report lists, or returns nil.
@@ -52,34 +49,41 @@ func judge(move catalog.Move, report verify.Report) *verdict {
 		}
 		return keys
 	}
-	fill := strings.NewReplacer("BUCKET", refusal.Arg(move.Bucket), "SOURCE", move.Source, "TARGET", move.Target).Replace
+	bucket, source, target := refusal.Arg(move.Bucket), move.Source, move.Target
 	if keys := list(verify.Difference.Repairable); keys != nil {
-		remedy := "bucketshift verify BUCKET lists the keys; bucketshift verify BUCKET --repair copies them again, and deletes a row that only TARGET has, so save that row first"
-		if move.CopyKept {
-			remedy = "copy to the owner any write that only TARGET has, then run: bucketshift cleanup BUCKET --now --force"
-		} else if move.CutOver() {
-			remedy = "writes that TARGET has taken since the cutover show here too, and need nothing. If bucketshift cleanup BUCKET says that the old copy may hold a write, " +
-				"compare these rows on SOURCE and TARGET, copy to TARGET any write that only SOURCE has, then run: bucketshift cleanup BUCKET --now --force"
-		}
-		return &verdict{refusal.Differ, fill("the copies of bucket BUCKET differ"), keys, fill(remedy), "", []refusal.Part{
-			refusal.Command(refusal.Verify, "verify %s", refusal.Arg(move.Bucket)), repairCommand(move),
-			refusal.Run(refusal.ForceCleanup, "cleanup %s --now --force", refusal.Arg(move.Bucket)),
-		}}
+		return &verdict{refusal.Differ, "the copies of bucket " + bucket + " differ", keys, differenceRemedy(move), ""}
 	}
 	if keys := list(func(d verify.Difference) bool { return d.Problem == verify.Miscomputed }); keys != nil {
-		return &verdict{refusal.Differ, fill("bucket BUCKET would have other values on TARGET"), keys,
-			fill("define that column, and the functions that it calls, alike on SOURCE and TARGET"), "", nil}
+		return &verdict{refusal.Differ, "bucket " + bucket + " would have other values on " + target, keys,
+			refusal.Advise("define that column, and the functions that it calls, alike on %s and %s", source, target), ""}
 	}
+	check := "run: bucketshift check " + bucket + " --to " + target
 	if keys := list(func(d verify.Difference) bool { return d.Problem != verify.Drifted }); keys != nil {
-		return &verdict{refusal.Refused, fill("bucket BUCKET would break constraints on TARGET"), keys,
-			fill("correct those rows, or add the ones they refer to on TARGET. For each table's own remedy, run: bucketshift check BUCKET --to TARGET"), "", nil}
+		return &verdict{refusal.Refused, "bucket " + bucket + " would break constraints on " + target, keys,
+			refusal.Advise("correct those rows, or add the ones they refer to on %s. For each table's own remedy, %s", target, check), ""}
 	}
 	if keys := list(func(verify.Difference) bool { return !move.Options.AllowSharedDrift }); keys != nil {
-		return &verdict{refusal.Refused, fill("bucket BUCKET refers to shared rows that may be something else on TARGET"), keys,
-			fill("make them equal; or, if they stand for the same things, add --allow-shared-drift. For the columns that differ, run: bucketshift check BUCKET --to TARGET"),
-			refusal.AllowSharedDrift, []refusal.Part{refusal.Flag(refusal.AllowSharedDrift)}}
+		return &verdict{refusal.Refused, "bucket " + bucket + " refers to shared rows that may be something else on " + target, keys,
+			refusal.Advise("make them equal; or, if they stand for the same things, add %s. For the columns that differ, %s",
+				refusal.Flag(refusal.AllowSharedDrift), check), refusal.AllowSharedDrift}
 	}
 	return nil
+}
+
+// differenceRemedy says what to do about rows that differ, which depends on the shard that owns them now.
+func differenceRemedy(m catalog.Move) refusal.Advice {
+	bucket := refusal.Arg(m.Bucket)
+	cleanup := refusal.Run(refusal.ForceCleanup, "cleanup %s --now --force", bucket)
+	switch {
+	case m.CopyKept:
+		return refusal.Advise("copy to the owner any write that only %s has, then %s", m.Target, cleanup)
+	case m.CutOver():
+		return refusal.Advise("writes that %[1]s has taken since the cutover show here too, and need nothing. "+
+			"If bucketshift cleanup %[3]s says that the old copy may hold a write, "+
+			"compare these rows on %[2]s and %[1]s, copy to %[1]s any write that only %[2]s has, then %[4]s", m.Target, m.Source, bucket, cleanup)
+	}
+	return refusal.Advise("%s lists the keys; %s copies them again, and deletes a row that only %s has, so save that row first",
+		refusal.Command(refusal.Verify, "verify %s", bucket), repairCommand(m), m.Target)
 }
 
 // blocked has the refusals of those of the moves that a report blocks.
@@ -106,7 +110,7 @@ func showBlockers(meter *monitor.Meter, all members, report verify.Report) {
 	if len(buckets) > 1 {
 		obstacle += fmt.Sprintf(" (and %d more buckets)", len(buckets)-1)
 	}
-	meter.Block(obstacle, monitor.Remedy(first.remedy), first.option, first.controls...)
+	meter.Block(obstacle, first.remedy)
 }
 
 // needsComparing reports whether ranges are unproven, and some bucket could be cut over if they were not.

@@ -2,13 +2,13 @@
 package monitor
 
 import (
-	"cmp"
 	"sync"
 	"time"
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/engine/pace"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Progress is what status shows of a move.
@@ -34,22 +34,16 @@ const (
 	kinds
 )
 
-// wait is the zero value while nothing is waited for.
+// wait has no reason while nothing is waited for.
 type wait struct {
 	reason   string // in words that follow "waiting for"
 	remedy   Remedy
-	option   refusal.Option  // that the remedy names
-	obstacle string          // to the cutover, if that is the reason
-	controls [3]refusal.Part // that the remedy names; an array, so that waits can be compared
+	obstacle string // to the cutover, if that is the reason
 }
 
-func waitFor(reason string, remedy Remedy, controls ...refusal.Part) wait {
-	if reason == "" {
-		return wait{}
-	}
-	w := wait{reason: reason, remedy: remedy, option: controlIn[remedy].Option, controls: [3]refusal.Part{controlIn[remedy]}}
-	copy(w.controls[:], controls)
-	return w
+// firstWait returns the first that has a reason, or the zero value.
+func firstWait(waits ...wait) wait {
+	return seq.Find(waits, func(w wait) bool { return w.reason != "" })
 }
 
 // A stall is over when nothing has been waited for this long. Each try at something clears its wait for a moment.
@@ -73,23 +67,21 @@ func (m *Meter) Update(change func(p *Progress)) {
 }
 
 // Wait names the cause of a wait. An empty reason ends it.
-func (m *Meter) Wait(kind Kind, reason string, remedy Remedy, controls ...refusal.Part) {
+func (m *Meter) Wait(kind Kind, reason string, remedy Remedy) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.waits[kind] = waitFor(reason, remedy, controls...)
+	m.waits[kind] = wait{reason: reason, remedy: remedy}
 }
 
 // Block begins the wait ForRepair: an obstacle would refuse the cutover, until a person removes it.
-func (m *Meter) Block(obstacle string, remedy Remedy, option refusal.Option, controls ...refusal.Part) {
+func (m *Meter) Block(obstacle string, remedy Remedy) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	w := waitFor("a remedy: "+obstacle, remedy, controls...)
-	w.option, w.obstacle = option, obstacle
-	m.waits[ForRepair] = w
+	m.waits[ForRepair] = wait{"a remedy: " + obstacle, remedy, obstacle}
 }
 
 // EndWait ends one.
-func (m *Meter) EndWait(kind Kind) { m.Wait(kind, "", "") }
+func (m *Meter) EndWait(kind Kind) { m.Wait(kind, "", nil) }
 
 // EndWaits forgets what the last attempt waited for.
 func (m *Meter) EndWaits() {
@@ -102,7 +94,7 @@ func (m *Meter) EndWaits() {
 func (m *Meter) Blocker() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return cmp.Or(m.waits[OnSource], m.waits[OnTarget]).reason
+	return firstWait(m.waits[OnSource], m.waits[OnTarget]).reason
 }
 
 // Advanced ends a stall, for work that no figure shows.
@@ -117,7 +109,7 @@ func (m *Meter) Stalled() time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	now, p := time.Now(), m.progress
-	waiting := cmp.Or(m.waits[:]...).reason != ""
+	waiting := firstWait(m.waits[:]...).reason != ""
 	if waiting {
 		m.lastWait = now
 	}
@@ -140,12 +132,13 @@ func (m *Meter) Read(paused bool, slowed pace.Reason) Progress {
 	if slowed.ByRate {
 		remedy = raiseCopyRate
 	}
-	first := cmp.Or(cmp.Or(m.waits[:]...), waitFor(slowed.Text, remedy))
+	first := firstWait(firstWait(m.waits[:]...), wait{reason: slowed.Text, remedy: remedy})
 	if paused {
-		first = cmp.Or(m.waits[ForRetry], waitFor("resume: the move is paused", resumeMove))
+		first = firstWait(m.waits[ForRetry], wait{reason: "resume: the move is paused", remedy: resumeMove})
 	}
-	p.WaitingFor, p.Remedy, p.Option, p.Obstacle = nil, string(first.remedy), first.option, first.obstacle
-	p.Advice = refusal.Advise(p.Remedy, first.controls[:]...)
+	p.WaitingFor, p.Remedy, p.Advice, p.Obstacle = nil, first.remedy.String(), first.remedy.IfControls(), first.obstacle
+	// An option with a proposed value is offered only as a part of its command.
+	p.Option = seq.Find(first.remedy, func(part refusal.Part) bool { return part.Option != "" && part.Value == "" }).Option
 	if first.reason != "" {
 		p.WaitingFor = &first.reason
 	}

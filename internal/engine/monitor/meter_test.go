@@ -77,19 +77,19 @@ func TestAWaitIsShownWithItsOwnRemedy(t *testing.T) {
 		if p.WaitingFor != nil {
 			got = *p.WaitingFor
 		}
-		if got != reason || p.Remedy != string(advice) {
+		if got != reason || p.Remedy != advice.String() {
 			t.Errorf("waiting for %q with the remedy %q, want %q with %q", got, p.Remedy, reason, advice)
 		}
 	}
 	const rate, prepared = "max_copy_rate", "a transaction: a prepared one on s0"
 	m.Wait(ForStandby, "", WaiveStandby)
-	want(false, "", "", "")
+	want(false, "", "", nil)
 	want(false, rate, rate, raiseCopyRate)
 	m.Wait(OnSource, prepared, EndTransaction)
 	want(false, rate, prepared, EndTransaction)
 	want(true, rate, "resume: the move is paused", resumeMove)
 	m.EndWait(OnSource)
-	want(false, "", "", "")
+	want(false, "", "", nil)
 }
 
 func TestAWaitHasFieldsForWhatItsTextSays(t *testing.T) {
@@ -101,7 +101,7 @@ func TestAWaitHasFieldsForWhatItsTextSays(t *testing.T) {
 		}
 	}
 	want("", refusal.MaxCopyRate)
-	m.Block("shared rows differ", "make them equal", refusal.AllowSharedDrift)
+	m.Block("shared rows differ", refusal.Advise("make them equal, or add %s", refusal.Flag(refusal.AllowSharedDrift)))
 	want("shared rows differ", refusal.AllowSharedDrift)
 	m.Wait(ForLag, "the target", slowWriters)
 	want("", refusal.ThrottleWriters)

@@ -16,7 +16,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/prepare/preflight"
 	"github.com/bucketshift/bucketshift/internal/refusal"
-	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Request is a move as it would be asked for.
@@ -78,10 +77,8 @@ func DryRun(ctx context.Context, c *cluster.Cluster, r Request) (Preview, error)
 }
 
 func (p *Preview) note(level preflight.Level, shard, remedy, format string, args ...any) {
-	p.add(preflight.Finding{Level: level, Shard: shard, Problem: fmt.Sprintf(format, args...), Remedy: remedy})
+	p.Add(preflight.Finding{Level: level, Shard: shard, Problem: fmt.Sprintf(format, args...), Remedy: remedy})
 }
-
-func (p *Preview) add(f preflight.Finding) { p.Findings = seq.AppendNew(p.Findings, f) }
 
 func (p *Preview) check(ctx context.Context, c *cluster.Cluster, r Request, members []part) (Group, error) {
 	g := Group{Source: members[0].guard.Owner, Target: r.Target}
@@ -104,11 +101,10 @@ func (p *Preview) check(ctx context.Context, c *cluster.Cluster, r Request, memb
 		return err
 	})
 	for _, f := range report.Findings {
-		p.add(f)
+		p.Add(f)
 	}
 	for _, bucket := range slices.Sorted(maps.Keys(report.Refused)) {
-		cause := report.Refused[bucket]
-		p.Findings = append(p.Findings, preflight.Finding{Level: preflight.Error, Shard: g.Target, Problem: cause.Problem, Remedy: cause.Remedy, Option: cause.Option})
+		p.Add(preflight.NewFinding(preflight.Error, g.Target, report.Refused[bucket]))
 	}
 	if request.Started {
 		p.note(preflight.Info, g.Source, "", "the move has begun already, and the estimate is for all of it")

@@ -154,7 +154,7 @@ func (s *Service) create(ctx context.Context, r Request, buckets []string, past 
 		}
 	}
 	var groups [][]string
-	refused, warned := answers{}, map[preflight.Finding]bool{}
+	refused, warned := answers{}, preflight.Report{}
 	slices.SortStableFunc(leaving, func(a, b string) int { return cmp.Compare(owners[a].Owner, owners[b].Owner) })
 	for _, group := range scheduler.Form(s.Cluster.Space.By, leaving, func(bucket string) (string, string, int64) { return owners[bucket].Owner, r.Target, 0 }) {
 		source := owners[group[0]].Owner
@@ -163,10 +163,9 @@ func (s *Service) create(ctx context.Context, r Request, buckets []string, past 
 			return err
 		}
 		for _, finding := range report.Findings {
-			if r.Warn != nil && !warned[finding] {
+			if r.Warn != nil && warned.Add(finding) {
 				r.Warn(finding)
 			}
-			warned[finding] = true
 		}
 		for bucket, cause := range report.Refused {
 			refused.add(Refused(bucket, source, r.Target, cause))

@@ -20,7 +20,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/prepare/readiness"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
-	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // checker gathers findings.
@@ -28,8 +27,7 @@ type checker struct {
 	cluster  *cluster.Cluster
 	buckets  []string // of a move
 	mu       sync.Mutex
-	findings []Finding
-	refused  map[string]*refusal.Refusal
+	reported Report
 	failure  error // of a check itself
 }
 
@@ -55,15 +53,18 @@ func (s *side) send(ctx context.Context) error {
 	return s.DB.SendBatch(ctx, &batch).Close()
 }
 
-func (c *checker) add(level Level, shard string, r *refusal.Refusal) {
+// add makes a finding of each cause that is not nil.
+func (c *checker) add(level Level, shard string, causes ...*refusal.Refusal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	var advice [3]refusal.Part
-	copy(advice[:], r.Advice)
-	c.findings = seq.AppendNew(c.findings, Finding{level, shard, r.Problem, r.Remedy, r.Option, r.Status, cmp.Or(r.Cause, refusal.Cause{Kind: r.Problem}), advice})
+	for _, cause := range causes {
+		if cause != nil {
+			c.reported.Add(NewFinding(level, shard, cause))
+		}
+	}
 }
 
-// refuse finds fault with one bucket. Of a group, the others may still go.
+// refuse records why one bucket cannot move. The other buckets of its group still may.
 func (c *checker) refuse(r Request, bucket string, cause *refusal.Refusal) {
 	if len(r.Buckets) == 1 {
 		c.add(Error, r.Target, cause)
@@ -71,10 +72,10 @@ func (c *checker) refuse(r Request, bucket string, cause *refusal.Refusal) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.refused == nil {
-		c.refused = map[string]*refusal.Refusal{}
+	if c.reported.Refused == nil {
+		c.reported.Refused = map[string]*refusal.Refusal{}
 	}
-	c.refused[bucket] = cause
+	c.reported.Refused[bucket] = cause
 }
 
 func found(format string, args ...any) *refusal.Refusal {
@@ -147,11 +148,11 @@ func (c *checker) read(ctx context.Context, name string) (s *side, err error) {
 }
 
 func (c *checker) report() (Report, error) {
-	findings := mergeCauses(c.findings)
+	findings := mergeCauses(c.reported.Findings)
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Or(a.Level.Compare(b.Level), strings.Compare(a.Shard, b.Shard)) })
-	return Report{Findings: findings, Refused: c.refused}, c.failure
+	return Report{Findings: findings, Refused: c.reported.Refused}, c.failure
 }
 
 func (c *checker) failed() bool {
-	return c.failure != nil || slices.ContainsFunc(c.findings, func(f Finding) bool { return f.Level == Error })
+	return c.failure != nil || slices.ContainsFunc(c.reported.Findings, func(f Finding) bool { return f.Level == Error })
 }

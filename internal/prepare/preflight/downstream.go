@@ -42,9 +42,7 @@ func (c *checker) downstream(ctx context.Context, s *side, others ...*side) {
 		proposed = config.Application
 	}
 	obstacles := d.Obstacles(proposed)
-	for _, obstacle := range obstacles {
-		c.add(Error, s.Name, obstacle)
-	}
+	c.add(Error, s.Name, obstacles...)
 	for _, consumer := range d.Consumers {
 		if consumer.Plugin == "pgoutput" {
 			c.add(Info, s.Name, found("a reader that asks for logical messages, as Debezium does, gets one for each transaction of a moving bucket").

@@ -18,9 +18,7 @@ func (c *checker) readState(ctx context.Context, s *side) (err error) {
 	if s.state, err = readiness.Read(ctx, shard, c.cluster.Config.Tables, &s.withState); err != nil {
 		return err
 	}
-	for _, cause := range s.state.Unreadable() {
-		c.add(Error, s.Name, cause)
-	}
+	c.add(Error, s.Name, s.state.Unreadable()...)
 	return nil
 }
 

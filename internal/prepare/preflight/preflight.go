@@ -172,9 +172,7 @@ func (c *checker) asSource(ctx context.Context, s *side, hasSlot bool) {
 	} else if s.layout.Kind != c.cluster.Space.Kind && s.layout.Kind != "" {
 		c.add(Error, s.Name, found("the bucket column is now of a %s type, and the buckets are %s", s.layout.Kind, c.cluster.Space.Kind).Then("run bucketshift uninstall, then init"))
 	}
-	for _, problem := range s.layout.Problems {
-		c.add(Error, s.Name, problem)
-	}
+	c.add(Error, s.Name, s.layout.Problems...)
 	if !s.triggers.On {
 		c.add(Warning, s.Name, found("enforce is off, so a write that skips the guard is caught only if it runs during the move").Then("bucketshift enforce on"))
 	}
@@ -216,9 +214,7 @@ func (c *checker) between(ctx context.Context, source, target *side) {
 func (c *checker) pair(source, target *side) {
 	own := len(source.layout.Problems)
 	source.layout.Pair(target.layout, source.Name, target.Name)
-	for _, problem := range source.layout.Problems[own:] {
-		c.add(Error, target.Name, problem)
-	}
+	c.add(Error, target.Name, source.layout.Problems[own:]...)
 }
 
 // hooks looks for their programs. It is only a warning where the driver may be on another machine.
@@ -227,16 +223,14 @@ func (c *checker) hooks(shard string, elsewhere bool) {
 	if elsewhere {
 		level = Warning
 	}
-	if r := program.Check(c.cluster.Config); r != nil {
-		c.add(level, shard, r)
-	}
+	c.add(level, shard, program.Check(c.cluster.Config))
 }
 
 // needsRecovery finds what a failover or a restore has left. It takes nil for all buckets.
 // It does not wait again for shards that have failed already.
 func (c *checker) needsRecovery(ctx context.Context, buckets []string) {
 	silent := map[string]error{}
-	for _, f := range c.findings {
+	for _, f := range c.reported.Findings {
 		if f.status == refusal.Failed {
 			silent[f.Shard] = found("%s", f.Problem)
 		}

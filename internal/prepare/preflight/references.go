@@ -174,9 +174,10 @@ func (e *examiner) danglesHere(a arriving, fk *schema.ForeignKey) *probe {
 func (e *examiner) drifted(a arriving, fk *schema.ForeignKey, where string) *probe {
 	t, key := fk.Parent, fk.Parent.Named(fk.ParentColumns)
 	hashes := "ARRAY[" + pg.List(t.Compared(), ", ", func(_ int, c *schema.Column) string { return schema.Hash([]*schema.Column{c}, "t") }) + "]"
-	level, remedy, option := Error, "make them equal; or, if they stand for the same things, add --allow-shared-drift", refusal.AllowSharedDrift
+	level, option := Error, refusal.AllowSharedDrift
+	remedy := refusal.Advise("make them equal; or, if they stand for the same things, add %s", refusal.Flag(refusal.AllowSharedDrift))
 	if e.request.AllowDrift {
-		level, remedy, option = Warning, "make them equal, unless they stand for the same things", ""
+		level, option, remedy = Warning, "", refusal.Advise("make them equal, unless they stand for the same things")
 	}
 	return &probe{
 		table: t, enough: true,

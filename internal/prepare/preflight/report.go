@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
@@ -35,16 +34,42 @@ type Finding struct {
 	Remedy  string         `json:"remedy,omitempty"`
 	Option  refusal.Option `json:"option,omitempty"` // that the remedy names
 
-	status refusal.Status
-	cause  refusal.Cause
-	advice [3]refusal.Part // the first parts of the remedy; an array, so that findings can be compared
+	status  refusal.Status
+	cause   refusal.Cause
+	advice  refusal.Advice
+	wayBack bool
 }
+
+// NewFinding makes a finding of a refusal.
+func NewFinding(level Level, shard string, r *refusal.Refusal) Finding {
+	return Finding{
+		Level: level, Shard: shard, Problem: r.Problem, Remedy: r.Remedy, Option: r.Option,
+		status: r.Status, cause: cmp.Or(r.Cause, refusal.Cause{Kind: r.Problem}), advice: r.Advice,
+	}
+}
+
+// Advice is the remedy in parts, if it names a command or an option.
+func (f Finding) Advice() refusal.Advice { return f.advice }
+
+// OfWayBack reports whether the finding is about the rollback, and not about the move.
+func (f Finding) OfWayBack() bool { return f.wayBack }
 
 // Report is every finding, errors first.
 type Report struct {
 	Findings []Finding `json:"findings"`
 	// Refused is the buckets of a group that cannot go with the others.
 	Refused map[string]*refusal.Refusal `json:"-"`
+}
+
+// Add appends a finding unless the report says the same already, and reports whether it did.
+func (r *Report) Add(f Finding) bool {
+	known := slices.ContainsFunc(r.Findings, func(other Finding) bool {
+		return other.Level == f.Level && other.Shard == f.Shard && other.Problem == f.Problem && other.Remedy == f.Remedy
+	})
+	if !known {
+		r.Findings = append(r.Findings, f)
+	}
+	return !known
 }
 
 // Err refuses with every error in the report, or returns nil.
@@ -60,67 +85,54 @@ func (r Report) Err() error {
 		fmt.Fprintf(&text, "%s: %s\n  remedy: %s\n", f.Shard, f.Problem, f.Remedy)
 		option = cmp.Or(option, f.Option)
 	}
-	return &refusal.Refusal{Status: failed[0].status, Problem: text.String() + last.Shard + ": " + last.Problem, Remedy: last.Remedy, Option: option, Advice: last.Advice()}
-}
-
-// Advice is the remedy in parts, if it names a command or an option.
-func (f Finding) Advice() refusal.Advice {
-	return refusal.Advise(f.Remedy, append(f.advice[:], refusal.Flag(f.Option))...)
+	return &refusal.Refusal{Status: failed[0].status, Problem: text.String() + last.Shard + ": " + last.Problem, Remedy: last.Remedy, Option: option, Advice: last.advice}
 }
 
 // AcrossShards makes one finding of those that have the same problem, for people. Its Shard then lists them. Where
 // their remedies differ, it has each under the name of its shards.
-func (r Report) AcrossShards() (merged []Finding) {
-	var alike [][]Finding
-	for _, f := range r.Findings {
-		i := slices.IndexFunc(merged, func(m Finding) bool { return m.Level == f.Level && m.Problem == f.Problem })
-		if i < 0 {
-			merged, alike = append(merged, f), append(alike, []Finding{f})
-			continue
-		}
-		merged[i].Shard += ", " + f.Shard
-		if j := slices.IndexFunc(alike[i], func(m Finding) bool { return m.Remedy == f.Remedy }); j >= 0 {
-			alike[i][j].Shard += ", " + f.Shard
-		} else {
-			alike[i] = append(alike[i], f)
-		}
+func (r Report) AcrossShards() []Finding {
+	shards := func(findings []Finding) string {
+		return strings.Join(seq.Map(findings, func(f Finding) string { return f.Shard }), ", ")
 	}
-	for i, each := range alike {
-		if len(each) > 1 {
-			merged[i].Remedy = pg.List(each, "\n", func(_ int, f Finding) string { return "-- on " + f.Shard + "\n" + f.Remedy })
-		}
-	}
-	return merged
+	return seq.Map(seq.Group(r.Findings, func(f Finding) any { return [...]any{f.Level, f.Problem} }), func(alike []Finding) Finding {
+		f := alike[0]
+		f.Shard = shards(alike)
+		f.joinRemedies(alike, func(same []Finding) string { return "-- on " + shards(same) + "\n" })
+		return f
+	})
 }
-
-// The kind of a cause begins with this if it stands against the rollback, and not against the move.
-const backKind = "back "
-
-// OfWayBack reports whether the finding is about the rollback.
-func (f Finding) OfWayBack() bool { return strings.HasPrefix(f.cause.Kind, backKind) }
 
 // mergeCauses makes one finding of those on a shard that differ only in their subject, with all their remedies.
 func mergeCauses(findings []Finding) []Finding {
-	key := func(f Finding) Finding {
-		return Finding{Level: f.Level, Shard: f.Shard, cause: refusal.Cause{Kind: f.cause.Kind}}
-	}
-	var first []Finding
-	subjects, remedies := map[Finding][]string{}, map[Finding][]string{}
-	for _, f := range findings {
-		if remedies[key(f)] == nil {
-			first = append(first, f)
+	key := func(f Finding) any { return [...]any{f.Level, f.Shard, f.cause.Kind, f.wayBack} }
+	return seq.Map(seq.Group(findings, key), func(alike []Finding) Finding {
+		f := alike[0]
+		var subjects []string
+		for _, other := range alike {
+			subjects = seq.AppendNew(subjects, other.cause.Subject)
 		}
-		subjects[key(f)], remedies[key(f)] = seq.AppendNew(subjects[key(f)], f.cause.Subject), seq.AppendNew(remedies[key(f)], f.Remedy)
-	}
-	merged := make([]Finding, len(first))
-	for i, f := range first {
-		if others := subjects[key(f)][1:]; len(others) > 0 {
-			f.Problem += "; the same goes for " + few(others)
+		if len(subjects) > 1 {
+			f.Problem += "; the same goes for " + few(subjects[1:])
 		}
-		f.Remedy = strings.Join(remedies[key(f)], "\n")
-		merged[i] = f
+		f.joinRemedies(alike, func([]Finding) string { return "" })
+		return f
+	})
+}
+
+// joinRemedies gives f the remedies of several findings, if they differ. Each stands under a heading for the findings that have it.
+func (f *Finding) joinRemedies(findings []Finding, heading func([]Finding) string) {
+	groups := seq.Group(findings, func(f Finding) string { return f.Remedy })
+	if len(groups) == 1 {
+		return
 	}
-	return merged
+	var joined refusal.Advice
+	lineBreak := ""
+	for _, same := range groups {
+		remedy := refusal.Refusal{Remedy: same[0].Remedy, Advice: same[0].advice}
+		joined = append(joined, refusal.Advise("%s%s%s", lineBreak, heading(same), remedy.Advised())...)
+		lineBreak = "\n"
+	}
+	f.Remedy, f.advice = joined.String(), joined.IfControls()
 }
 
 // few lists names, up to a number that can be read.

@@ -33,8 +33,8 @@ func (c *checker) sequenceFaults(states []schema.SequenceState, source, target s
 	for _, s := range states {
 		if s.Fault() == schema.Overlapping {
 			overlapping, unowned = append(overlapping, s.Target.String()), unowned || s.Table == ""
-		} else if problem := s.Problem(source, target, shards); problem != nil {
-			c.add(Error, target, problem)
+		} else {
+			c.add(Error, target, s.Problem(source, target, shards))
 		}
 	}
 	if len(overlapping) > 0 {

@@ -78,9 +78,7 @@ func (c *checker) sourceSettings(s *side, hasSlot bool) {
 		c.add(Error, s.Name, found("the length or precision of the bucket column has changed since init, so the guard could misplace a key").
 			Then("bucketshift init"))
 	}
-	if why := s.undecodable(); why != nil {
-		c.add(Error, s.Name, why)
-	}
+	c.add(Error, s.Name, s.undecodable())
 	if keep := s.settings["max_slot_wal_keep_size"]; keep.Value == "-1" {
 		c.add(Warning, s.Name, found("max_slot_wal_keep_size is unlimited, so the slot of an interrupted move can fill the disk").
 			Then("%s", keep.Remedy(fmt.Sprintf("%dMB", 2*c.cluster.Config.MaxRetainedWAL>>20))))

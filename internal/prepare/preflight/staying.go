@@ -49,14 +49,8 @@ func unruled(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) (fill
 	if err = cmp.Or(err, reads.To(ctx, db)); err != nil {
 		return nil, nil, err
 	}
-	for _, t := range listed {
-		if hasRows[t] {
-			filled = append(filled, t)
-		} else {
-			empty = append(empty, t)
-		}
-	}
-	return filled, empty, nil
+	isFilled := func(t *schema.Table) bool { return hasRows[t] }
+	return seq.Filter(listed, isFilled), slices.DeleteFunc(listed, isFilled), nil
 }
 
 func namesOf(tables []*schema.Table) string {
@@ -130,9 +124,7 @@ func (c *checker) staying(ctx context.Context, s *side) error {
 		return nil
 	}
 	cause, err := proposeRules(ctx, s.Shard, s.layout, filled)
-	if cause != nil {
-		c.add(Error, s.Name, cause)
-	}
+	c.add(Error, s.Name, cause)
 	return err
 }
 

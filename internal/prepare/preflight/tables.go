@@ -124,7 +124,8 @@ func (c *checker) optionalParents(s *side) {
 	}
 }
 
-// firingTriggers refuses those that fire even under the replica role. They have run on the source already.
+// firingTriggers refuses the target's triggers and rules that fire even under the replica role, since they have run on the source
+// already. Where a move creates the tables, ddl.Obstacles refuses those of the source, which the target would get.
 func (c *checker) firingTriggers(s *side) {
 	pg.Each(s.batch.Queue(`
 		SELECT kind, name, nspname, relname, (pg_identify_object('pg_class'::regclass, relid, 0)).identity FROM (
@@ -188,12 +189,12 @@ func (c *checker) targetRows(ctx context.Context, s *side, r Request) error {
 			continue
 		}
 		c.refuse(r, bucket, found("the old copy of bucket %s may hold a write that %s lacks: %s", refusal.Arg(bucket), r.Source, why).
-			Then("copy that write to the owner, then add --force to overwrite the old copy").Offering(refusal.Force))
+			Then("copy that write to the owner, then add %s to overwrite the old copy", refusal.Flag(refusal.Force)).Offering(refusal.Force))
 	}
 	occupants, err := copier.Occupants(ctx, s.DB, c.cluster.Scope(fresh...), s.layout.Moving)
 	for bucket, t := range occupants {
 		c.refuse(r, bucket, found("bucket %s is on two shards: %s owns it, and %s has rows of it on %s", refusal.Arg(bucket), r.Source, t, r.Target).
-			Then("save what you need of those rows and delete them, or add --force to overwrite them").Offering(refusal.Force))
+			Then("save what you need of those rows and delete them, or add %s to overwrite them", refusal.Flag(refusal.Force)).Offering(refusal.Force))
 	}
 	return err
 }

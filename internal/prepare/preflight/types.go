@@ -64,8 +64,6 @@ func (c *checker) unlistedTypes(ctx context.Context, s *side) error {
 	if pg.Code(err) == pg.InsufficientPrivilege {
 		return nil // a finding of its own
 	}
-	for _, cause := range causes {
-		c.add(Error, s.Name, cause)
-	}
+	c.add(Error, s.Name, causes...)
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
 )
 
@@ -17,9 +16,7 @@ func (c *checker) wayBack(ctx context.Context, back *checker, source, target *si
 		back.run(target.Name, back.unlistedTypes(ctx, target))
 	}
 	back.onlyOn(target, source, c.differencesBack(target, source))
-	for _, problem := range target.layout.Problems {
-		back.add(Error, target.Name, problem)
-	}
+	back.add(Error, target.Name, target.layout.Problems...)
 	// A difference that stands in the way there would only be named a second time.
 	differs := func(t *schema.Table) bool {
 		ours := source.layout.Table(t.ID())
@@ -33,18 +30,15 @@ func (c *checker) wayBack(ctx context.Context, back *checker, source, target *si
 	if r.Thorough {
 		level = Error
 	}
-	for _, f := range back.findings {
-		i := slices.IndexFunc(c.findings, func(known Finding) bool { return known.cause == f.cause })
-		problem := &refusal.Refusal{Status: f.status, Problem: f.Problem, Remedy: f.Remedy, Option: f.Option, Cause: f.cause}
+	for _, f := range back.reported.Findings {
+		alsoForward := slices.ContainsFunc(c.reported.Findings, func(known Finding) bool { return known.cause == f.cause && !known.wayBack })
 		switch {
 		case f.Level == Info && f.Shard == source.Name: // what its consumers will see
-			c.add(Info, f.Shard, problem)
 		case f.Level != Error || target.layout.Empty():
-		case i < 0:
-			problem.Problem, problem.Cause.Kind = "a rollback would be refused: "+f.Problem, backKind+f.cause.Kind
-			c.add(level, f.Shard, problem)
-		case !slices.Contains(c.findings, f): // one cause on both shards, to be corrected on both
-			c.add(Error, f.Shard, problem)
+			continue
+		case !alsoForward: // otherwise both shards have one fault, which is to be corrected on both
+			f.Level, f.Problem, f.wayBack = level, "a rollback would be refused: "+f.Problem, true
 		}
+		c.reported.Add(f)
 	}
 }

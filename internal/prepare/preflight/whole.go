@@ -27,9 +27,7 @@ func (c *checker) definitions(ctx context.Context, source, target *side, r Reque
 	if err != nil {
 		return err
 	}
-	for _, obstacle := range obstacles {
-		c.add(Error, target.Name, obstacle)
-	}
+	c.add(Error, target.Name, obstacles...)
 	guards, err := target.Guards(ctx, r.Buckets)
 	if err != nil {
 		return err
@@ -55,13 +53,10 @@ func (c *checker) surplus(ctx context.Context, source, target *side, r Request, 
 	if err != nil {
 		return err
 	}
-	var names []string
-	for _, object := range ddl.Diff(ours, theirs, new(ddl.Memory)).Surplus() {
-		names = append(names, object.ID)
-	}
-	if names != nil {
+	names := seq.Map(ddl.Diff(ours, theirs, new(ddl.Memory)).Surplus(), ddl.Object.String)
+	if len(names) > 0 {
 		c.refuse(r, bucket, found("a move makes bucket %s on %s as it is on %s, and would drop or replace %s", refusal.Arg(bucket), target.Name, source.Name, refusal.Printable(few(names))).
-			Then("drop them on %s, and make any change after the move; or add --force to have them dropped", target.Name).Offering(refusal.Force))
+			Then("drop them on %s, and make any change after the move; or add %s to have them dropped", target.Name, refusal.Flag(refusal.Force)).Offering(refusal.Force))
 	}
 	return nil
 }
@@ -119,16 +114,9 @@ func (c *checker) bucketProblems(ctx context.Context, s *side) error {
 	if err != nil {
 		return err
 	}
-	owned := []string{}
-	for _, g := range guards {
-		if g.Owns() {
-			owned = append(owned, g.Bucket)
-		}
-	}
+	owned := fence.Buckets(seq.Filter(guards, fence.Guard.Owns))
 	return schema.DiscoverEach(ctx, s.DB, c.cluster.Config.Tables, owned, func(layout *schema.Layout) error {
-		for _, problem := range layout.Problems {
-			c.add(Error, s.Name, problem)
-		}
+		c.add(Error, s.Name, layout.Problems...)
 		return nil
 	})
 }
