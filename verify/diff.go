@@ -103,6 +103,11 @@ func keyHash(t *schema.Table) string {
 	return "(" + strings.Join(append(parts, "0"), " # ") + ")"
 }
 
+// printed is a column under the alias t, as text. Unlike a cast, format() spells every type as the server prints it.
+func printed(c *schema.Column) string {
+	return "format('%s', " + schema.Select("t", []*schema.Column{c}) + ")"
+}
+
 // differingRows selects a number, the hash and the key of each row in the bins that differ. The key is text in so many columns.
 func (d *diff) differingRows(number, columns int) string {
 	var differing []uint32
@@ -112,8 +117,7 @@ func (d *diff) differingRows(number, columns int) string {
 		}
 	}
 	t := d.table
-	// Unlike a cast, format() spells every type as the server prints it.
-	key := pg.List(t.Key, ", ", func(i int, _ *schema.Column) string { return "format('%s', " + schema.Select("t", t.Key[i:i+1]) + ")" })
+	key := pg.List(t.Key, ", ", func(_ int, c *schema.Column) string { return printed(c) })
 	return fmt.Sprintf("SELECT %d, %s, %s FROM %s t WHERE %s AND (%s = ANY ('%s'::bigint[])) IS TRUE",
 		number, schema.Hash(t.Compared(), "t"), key+strings.Repeat(", ''", columns-len(t.Key)), d.from, d.where, d.bin, pg.OIDArray(differing))
 }

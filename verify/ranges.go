@@ -75,15 +75,7 @@ func (v Verifier) Compare(ctx context.Context, sides Sides, ranges []Expected, f
 				About(t).Scan(broken[i].Add)
 		}
 	}
-	if err := f.To(ctx, sides); err != nil {
-		return nil, err
-	}
-	for _, d := range recent {
-		if !d.equal() {
-			v.askRecent(&f.Target, d)
-		}
-	}
-	if err := f.To(ctx, sides); err != nil {
+	if err := v.sendWithRecent(ctx, sides, &f, recent); err != nil {
 		return nil, err
 	}
 	unexplained := shared

@@ -1,13 +1,14 @@
 package verify
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/engine/plan"
+	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/schema"
-	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Under writes the target is always a little behind, so a large range differs, and narrowing it down reads it a second time.
@@ -29,17 +30,36 @@ type recentDiff struct {
 // newRecentDiff takes rows for recent if the transaction since, or a later one, has written them.
 func newRecentDiff(f *Pipelines, t *schema.Table, where string, since uint32) *recentDiff {
 	d := &recentDiff{diff: &diff{table: t, from: t.From(), where: where, bin: "0", bins: [2][]Digest{{{}}, {{}}}}}
-	keyIfRecent := seq.Map(t.Key, func(c *schema.Column) string {
-		return fmt.Sprintf("CASE WHEN age(t.xmin) BETWEEN %d AND (SELECT age('%d'::xid)) THEN %s END", -maxNewerXIDs, since, schema.Select("t", []*schema.Column{c}))
-	})
-	d.ask(&f.Source, keyIfRecent, func(digest Digest, key pipeline.Row) {
+	// The key is one value, in the form of a change.Key, so that each row is tested and grouped once.
+	key := pg.List(t.Key, ` || '\x00'::bytea || `, func(i int, _ *schema.Column) string { return "textsend(" + printed(t.Key[i]) + ")" })
+	keyIfRecent := fmt.Sprintf("CASE WHEN age(t.xmin) BETWEEN %d AND (SELECT age('%d'::xid)) THEN %s END", -maxNewerXIDs, since, key)
+	d.ask(&f.Source, []string{keyIfRecent}, func(digest Digest, group pipeline.Row) {
 		d.bins[source][0] = d.bins[source][0].Plus(1, digest)
-		if !key.HasNull() && len(d.keys) < change.KeysPerPage {
-			d.keys, d.digests[source] = append(d.keys, change.RawKey(key)), append(d.digests[source], digest)
+		if key, err := group.Bytes(0); err == nil && group[0] != nil && len(d.keys) < change.KeysPerPage {
+			d.keys, d.digests[source] = append(d.keys, change.Key(key)), append(d.digests[source], digest)
 		}
 	})
 	d.ask(&f.Target, nil, func(digest Digest, _ pipeline.Row) { d.bins[target][0] = digest })
 	return d
+}
+
+// sendWithRecent sends the first questions of a comparison, and then looks the recent keys up on the target. Both readings there
+// share a snapshot, since a batch that was applied between them would make the digests disagree.
+func (v Verifier) sendWithRecent(ctx context.Context, sides Sides, f *Pipelines, recent map[int]*recentDiff) error {
+	if len(recent) == 0 {
+		return f.To(ctx, sides)
+	}
+	return pipeline.Transact(ctx, sides.Target, pipeline.Opening{SQL: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"}, func(tx *pipeline.Tx) error {
+		tx.Include(&f.Target)
+		f.Target = pipeline.Pipeline{}
+		err := pipeline.Both(func() error { return f.Source.To(ctx, sides.Source) }, func() error { return tx.Flush(ctx) })
+		for _, d := range recent {
+			if !d.equal() {
+				v.askRecent(&tx.Pipeline, d)
+			}
+		}
+		return err
+	})
 }
 
 // askRecent queues the reading of the recent keys on the target.
