@@ -184,6 +184,12 @@ func (r *rig) endure(s strike) (lost int) {
 		cancelOthers()
 	default:
 		result.Expect(refusal.Done)
+		if s.step == hook.SlotDropped && s.victim != "catalog" { // the driver has left both shards, so this is a failover after the move
+			r.Must("recover")
+			if s.standby == "cut-off" && s.victim == "target" { // the source has the bucket again
+				r.Must(slices.Concat([]string{"move", "--to", owner}, buckets)...)
+			}
+		}
 		r.wantOwner(owner, keys...)
 	}
 	r.Must("recover")
