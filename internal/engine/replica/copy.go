@@ -25,6 +25,8 @@ const (
 	maxKeysKept = 40 * change.KeysPerPage
 	// A table that gains this many rows is analyzed, or the comparison and then the application would plan for an empty bucket.
 	rowsWorthAnalyzing = 1000
+	// Nothing rests on a chunk or an index before the checkpoint's next commit, which waits for all earlier ones too.
+	commitAsynchronously = "SELECT set_config('synchronous_commit', 'off', true)"
 )
 
 // Copy copies the chunks that have no receipt. Parents go first: the target keeps no row without the one it follows.
@@ -43,13 +45,16 @@ func (r *Replica) Copy(ctx context.Context) error {
 		return err
 	}
 	hook.At(hook.Planned)
+	var level []*tablesync.Chunk // those of one depth
 	for len(chunks) > 0 {
+		if err := r.analyze(ctx, level); err != nil {
+			return err
+		}
 		end := slices.IndexFunc(chunks, func(k *tablesync.Chunk) bool { return k.Table.Depth != chunks[0].Table.Depth })
 		if end < 0 {
 			end = len(chunks)
 		}
-		level := chunks[:end]
-		chunks = chunks[end:]
+		level, chunks = chunks[:end], chunks[end:]
 		left := slices.DeleteFunc(slices.Clone(level), func(k *tablesync.Chunk) bool { return k.Done })
 		plain := func(k *tablesync.Chunk) bool { return !k.ByDiff && k.Table.Follows == nil }
 		if err := pace.Each(ctx, r.cfg.Gate, r.bundles(left, plain), r.copyBundle); err != nil {
@@ -58,12 +63,10 @@ func (r *Replica) Copy(ctx context.Context) error {
 		if err := r.buildIndexes(ctx); err != nil {
 			return err
 		}
-		if err := r.analyze(ctx, level); err != nil {
-			return err
-		}
 	}
 	hook.At(hook.Copied)
-	if err := r.beginWatch(ctx); err != nil {
+	// Only the tables that follow are planned by their parents' statistics, so the last level's need not come first.
+	if err := attempt.Together(ctx, r.beginWatch, func(ctx context.Context) error { return r.analyze(ctx, level) }); err != nil {
 		return err
 	}
 	return r.do(ctx, func() error { return r.endCopying(ctx) })
@@ -219,6 +222,7 @@ func (r *Replica) load(ctx context.Context, chunks bundle) (uncharged int64, err
 	}
 	err = cfg.Source.Reads.Read(ctx, func(reading context.Context, from standby.Source) error {
 		return pipeline.Transact(ctx, cfg.Target.Bulk, cfg.Claim.Importing(), func(tx *pipeline.Tx) error {
+			tx.Add(commitAsynchronously)
 			loaded, err := r.stages.load(reading, from.DB, tx, rows)
 			if err != nil {
 				return err
@@ -298,22 +302,21 @@ func (r *Replica) analyze(ctx context.Context, chunks []*tablesync.Chunk) error 
 	})
 }
 
-// endCopying lets batches go straight to the tables.
+// endCopying lets batches go straight to the tables. The first of them stores that.
 func (r *Replica) endCopying(ctx context.Context) (err error) {
 	for more := true; more; {
 		if more, err = r.probeDeferred(ctx); err != nil {
 			return err
 		}
 	}
-	if err := r.spareForeign(ctx); err != nil {
-		return err
-	}
 	var source pipeline.Pipeline
-	pg.AskInserted(&source, &r.checkpoint.Ahead)
-	if err := source.To(ctx, r.cfg.Source.Serial); err != nil {
+	var ahead pg.LSN
+	pg.AskInserted(&source, &ahead)
+	if err := pipeline.Both(func() error { return r.spareForeign(ctx) }, func() error { return source.To(ctx, r.cfg.Source.Serial) }); err != nil {
 		return err
 	}
-	r.applier.ReadUntil(r.checkpoint.Ahead)
+	r.checkpoint.Ahead = ahead
+	r.applier.ReadUntil(ahead)
 	r.tables.EndCopying()
-	return r.store(ctx)
+	return nil
 }

@@ -28,7 +28,7 @@ func (r *Replica) buildIndexes(ctx context.Context) error {
 	defer r.countAsProgress()()
 	return pace.Each(ctx, r.cfg.Gate, indexes, func(ctx context.Context, index ddl.Object) (int64, error) {
 		err := pipeline.Transact(ctx, r.cfg.Target.Bulk, r.cfg.Claim.Importing(), func(tx *pipeline.Tx) error {
-			tx.Once("SET LOCAL synchronous_commit = off") // the checkpoint's next commit waits for this one too
+			tx.Add(commitAsynchronously)
 			tx.Once(index.Create)
 			return nil
 		})
