@@ -149,21 +149,27 @@ func (p Publication) Fingerprint() string {
 
 // Publish makes the publication hold just these leaves. It must come before the slot, which reads the catalog as it was at each change.
 // Each transaction begins with the statement opening. waiting learns of a table that is locked, and then with "" that it no longer is.
-func (s Slot) Publish(ctx context.Context, db *pgxpool.Pool, opening string, leaves []Leaf, waiting func(reason string)) (Publication, error) {
-	// Few tables are ever locked, so all the transactions first go in one message.
-	var all []string
-	now, err := s.publish(ctx, db, leaves, func(statement string, _ []Leaf) error {
-		all = append(all, opening+statement)
-		return nil
-	})
-	if err != nil || all == nil {
-		return now, err
+// known is the publication as it was last read, or the zero value.
+func (s Slot) Publish(ctx context.Context, db *pgxpool.Pool, known Publication, opening string, leaves []Leaf, waiting func(reason string)) (now Publication, err error) {
+	if now = known; known.version == 0 || known.Identity != "" { // DDL may have changed one that exists
+		if now, err = s.Publication(ctx, db); err != nil {
+			return now, err
+		}
 	}
-	if _, err = db.Exec(ctx, strings.Join(all, nextTransaction)); pg.Code(err) == pg.LockNotAvailable {
+	steps := s.steps(now, leaves)
+	if len(steps) == 0 {
+		return now, nil
+	}
+	// Few tables are ever locked, so all the transactions first go in one message.
+	_, err = db.Exec(ctx, pg.List(steps, nextTransaction, func(_ int, next step) string { return opening + next.statement }))
+	if pg.Code(err) == pg.LockNotAvailable {
 		defer waiting("")
-		_, err = s.publish(ctx, db, leaves, func(statement string, locked []Leaf) error {
-			return runPatiently(ctx, db, opening+statement, locked, waiting)
-		})
+		now, err = s.Publication(ctx, db)
+		for _, next := range s.steps(now, leaves) {
+			if err == nil {
+				err = runPatiently(ctx, db, opening+next.statement, next.locked, waiting)
+			}
+		}
 	}
 	if err != nil {
 		return now, err
@@ -174,22 +180,25 @@ func (s Slot) Publish(ctx context.Context, db *pgxpool.Pool, opening string, lea
 // Statements that are sent as one text are one transaction, but for this between them. A lone COMMIT would put a warning into the server's log.
 const nextTransaction = "; BEGIN; COMMIT; "
 
-// publish reads the publication, and passes on each transaction that it needs, with the leaves that this locks.
-func (s Slot) publish(ctx context.Context, db *pgxpool.Pool, leaves []Leaf, run func(statement string, locked []Leaf) error) (Publication, error) {
-	now, err := s.Publication(ctx, db)
-	if err != nil {
-		return now, err
-	}
+// step is one transaction of Publish, with the leaves that it locks.
+type step struct {
+	statement string
+	locked    []Leaf
+}
+
+// steps lists the transactions that give a publication just these leaves.
+func (s Slot) steps(now Publication, leaves []Leaf) (steps []step) {
 	var stale, missing []Leaf
-	for oid, member := range now.Members {
-		if !slices.ContainsFunc(leaves, func(l Leaf) bool { return l.OID == oid && (l.Filter != "") == member.Filtered }) {
-			stale = append(stale, Leaf{OID: oid, Name: member.Name})
-			delete(now.Members, oid)
+	kept := map[uint32]bool{}
+	for _, leaf := range leaves {
+		member, has := now.Members[leaf.OID]
+		if kept[leaf.OID] = has && member.Filtered == (leaf.Filter != ""); !kept[leaf.OID] {
+			missing = append(missing, leaf)
 		}
 	}
-	for _, leaf := range leaves {
-		if _, has := now.Members[leaf.OID]; !has {
-			missing = append(missing, leaf)
+	for oid, member := range now.Members {
+		if !kept[oid] {
+			stale = append(stale, Leaf{OID: oid, Name: member.Name})
 		}
 	}
 	if now.Identity == "" {
@@ -198,25 +207,20 @@ func (s Slot) publish(ctx context.Context, db *pgxpool.Pool, leaves []Leaf, run 
 			// Otherwise every UPDATE fails on a table with FULL identity and a generated column.
 			statement += " WITH (publish_generated_columns = stored)"
 		}
-		if err := run(statement, nil); err != nil {
-			return now, err
-		}
+		steps = append(steps, step{statement: statement})
 	}
-	for _, change := range []struct {
-		verb   string
-		leaves []Leaf
-	}{{"DROP", stale}, {"ADD", missing}} {
-		for some := range slices.Chunk(change.leaves, leavesAtOnce) {
-			statement := s.alterSQL(change.verb, some)
+	alter := func(verb string, leaves []Leaf) {
+		for some := range slices.Chunk(leaves, leavesAtOnce) {
+			statement := s.alterSQL(verb, some)
 			if slices.ContainsFunc(some, func(l Leaf) bool { return l.Full }) { // see sql/unpublish.sql
 				statement += "; SELECT bucketshift.watch_ddl(" + pg.Literal(string(s)) + ")"
 			}
-			if err := run(statement, some); err != nil {
-				return now, err
-			}
+			steps = append(steps, step{statement, some})
 		}
 	}
-	return now, nil
+	alter("DROP", stale)
+	alter("ADD", missing)
+	return steps
 }
 
 // alterSQL adds leaves to the publication, or drops them from it.

@@ -60,7 +60,7 @@ func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster 
 	if err := slot.DropPublication(ctx, conn); err != nil {
 		return nil, err
 	}
-	if _, err := slot.Publish(ctx, db, "", Source.Leaves(tables, nil), func(string) {}); err != nil {
+	if _, err := slot.Publish(ctx, db, Publication{}, "", Source.Leaves(tables, nil), func(string) {}); err != nil {
 		return nil, err
 	}
 	var began, ended time.Time

@@ -43,8 +43,9 @@ func (s Slot) Move(cluster string) int64 {
 }
 
 // Create makes the slot and returns where it begins. It waits for every open transaction that has written.
-func (s Slot) Create(ctx context.Context, conn *pgx.Conn) (pg.LSN, error) {
-	results, err := conn.PgConn().Exec(ctx, fmt.Sprintf(`
+// The statement opening comes first, in a transaction of its own.
+func (s Slot) Create(ctx context.Context, conn *pgx.Conn, opening string) (pg.LSN, error) {
+	results, err := conn.PgConn().Exec(ctx, opening+nextTransaction+fmt.Sprintf(`
 		SET LOCAL lock_timeout = 0;
 		SELECT lsn FROM pg_create_logical_replication_slot(%s, 'pgoutput')`, pg.Literal(string(s)))).ReadAll()
 	if cause, ok := errors.AsType[*pgconn.PgError](err); ok && strings.Contains(cause.Hint, "output_plugin_libraries") {
@@ -54,7 +55,7 @@ func (s Slot) Create(ctx context.Context, conn *pgx.Conn) (pg.LSN, error) {
 		return 0, err
 	}
 	var start pg.LSN
-	err = start.Scan(results[1].Rows[0][0])
+	err = start.Scan(results[len(results)-1].Rows[0][0])
 	return start, err
 }
 

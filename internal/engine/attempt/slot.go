@@ -21,12 +21,13 @@ var ErrRewound = errors.New("a shard has gone back to an earlier state, as after
 
 // MakeSlot makes the slot anew, and returns where it begins.
 func (s *Shard) MakeSlot(ctx context.Context) (start pg.LSN, err error) {
-	err = s.AsClaimant(ctx, s.Bulk, func(conn *pgxpool.Conn) (err error) {
-		if start, err = s.Slot.Create(ctx, conn.Conn()); pg.Code(err) != pg.DuplicateObject {
+	standing := s.env.Claim.Standing() // see AsClaimant
+	err = s.Bulk.AcquireFunc(ctx, func(conn *pgxpool.Conn) (err error) {
+		if start, err = s.Slot.Create(ctx, conn.Conn(), standing); pg.Code(err) != pg.DuplicateObject {
 			return err
 		}
 		if err = s.Slot.Release(ctx, conn); err == nil { // an earlier attempt has left it
-			start, err = s.Slot.Create(ctx, conn.Conn())
+			start, err = s.Slot.Create(ctx, conn.Conn(), standing)
 		}
 		return err
 	})

@@ -47,9 +47,11 @@ type Departed struct {
 // any between the cutover and the digest. The target's shows any that changed the new copy in the instant between the proof and the cutover.
 // Neither stream is acknowledged any further, so the rest of the group finds all of this still there.
 func (d Departed) Seal(ctx context.Context) (rows map[string]int64, err error) {
-	records, err := Read(ctx, d.Source.Bulk, d.Scope.Buckets())
-	if err != nil {
-		return nil, err
+	records := Records{}
+	if d.Handover == nil { // an earlier attempt may have sealed some
+		if records, err = Read(ctx, d.Source.Bulk, d.Scope.Buckets()); err != nil {
+			return nil, err
+		}
 	}
 	open := slices.DeleteFunc(slices.Clone(d.Scope.Buckets()), func(bucket string) bool {
 		return records[bucket] != nil && records[bucket].Move == d.Claim.Move
@@ -76,19 +78,18 @@ func (d *Departed) record(ctx context.Context) (Records, error) {
 		}
 	}
 	h := d.Handover
-	if err := d.drain(ctx, d.Target, h.Departures.OnTarget); err != nil {
-		return nil, err
-	}
 	triggers, err := On(d.Pair, d.Source, h.Layout).triggers(ctx) // before the digest, so that no write falls between the two
 	if err != nil {
 		return nil, err
 	}
 	var reading *Reading
-	err = d.Source.Reads.Read(ctx, func(ctx context.Context, from standby.Source) (err error) {
-		old := On(d.Pair, d.Source, h.Layout)
-		old.DB = from.DB
-		reading, err = old.readParts(ctx, partsOf(h.Unread, ProofForm), false)
-		return err
+	err = pipeline.Both(func() error { return d.drain(ctx, d.Target, h.Departures.OnTarget) }, func() error {
+		return d.Source.Reads.Read(ctx, func(ctx context.Context, from standby.Source) (err error) {
+			old := On(d.Pair, d.Source, h.Layout)
+			old.DB = from.DB
+			reading, err = old.readParts(ctx, partsOf(h.Unread, ProofForm), false)
+			return err
+		})
 	})
 	if err != nil {
 		return nil, err

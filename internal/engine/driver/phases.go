@@ -138,7 +138,8 @@ func (s *syncer) hold(ctx context.Context) (mustCompare bool, err error) {
 	}
 	hook.At(hook.Ready)
 	pauses := retry.For(defaultStall)
-	for !s.lastWave {
+	// The comparison has just ended with a round, so the first look needs none.
+	for look := s.copy.Proof; !s.lastWave; look = s.copy.Round {
 		all, unchanged := s.goals.current()
 		wanted := all.where(wantsCutover)
 		// One pass over each table seals all the old copies, so that waits until no further wave is at hand.
@@ -154,7 +155,7 @@ func (s *syncer) hold(ctx context.Context) (mustCompare bool, err error) {
 		}
 		var proof replica.Proof
 		var maintained string
-		err := pipeline.Both(func() (err error) { proof, err = s.copy.Round(ctx); return err }, func() (err error) {
+		err := pipeline.Both(func() (err error) { proof, err = look(ctx); return err }, func() (err error) {
 			if wanted != nil {
 				maintained, err = maintenance.Running(ctx, s.Source.Bulk)
 			}

@@ -42,6 +42,12 @@ func (r *Replica) proof() Proof {
 	return p
 }
 
+// Proof asks no server, so it is as old as the last round.
+func (r *Replica) Proof(ctx context.Context) (p Proof, err error) {
+	err = r.look(ctx, func() { p = r.proof() })
+	return p, err
+}
+
 // Round catches up and compares the dirty keys, if there are any or some are pending.
 func (r *Replica) Round(ctx context.Context) (Proof, error) { return r.round(ctx, false) }
 

@@ -50,17 +50,20 @@ func (s *Setup) lineage() string {
 func ReadPast(ctx context.Context, cfg Config) (*Setup, error) {
 	s, source, target := &Setup{cfg: cfg}, cfg.Source, cfg.Target
 	var slot decoder.SlotState
-	err := pipeline.Both(func() (err error) {
-		if slot, err = source.Slot.State(ctx, source.Bulk); err == nil {
+	err := attempt.Together(ctx,
+		func(ctx context.Context) (err error) { slot, err = source.Slot.State(ctx, source.Light); return err },
+		func(ctx context.Context) (err error) {
 			s.ours, err = source.Slot.Publication(ctx, source.Bulk)
-		}
-		return err
-	}, func() (err error) {
-		if s.stored, err = applier.ReadCheckpoint(ctx, target.Bulk, cfg.Claim.Move); err == nil {
+			return err
+		},
+		func(ctx context.Context) (err error) {
 			s.theirs, err = target.Slot.Publication(ctx, target.Bulk)
-		}
-		return err
-	})
+			return err
+		},
+		func(ctx context.Context) (err error) {
+			s.stored, err = applier.ReadCheckpoint(ctx, target.Serial, cfg.Claim.Move)
+			return err
+		})
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +111,7 @@ func (s *Setup) Publish(ctx context.Context) (outdated bool, err error) {
 		if !rows.Filterable() {
 			rows = nil
 		}
-		*into, err = shard.Slot.Publish(ctx, shard.Bulk, s.cfg.Claim.Standing(), side.Leaves(tables, rows), func(reason string) {
+		*into, err = shard.Slot.Publish(ctx, shard.Bulk, *into, s.cfg.Claim.Standing(), side.Leaves(tables, rows), func(reason string) {
 			if reason != "" {
 				reason += " on " + shard.Name
 			}
@@ -143,7 +146,11 @@ func (s *Setup) MakeSlot(ctx context.Context) error {
 func (s *Setup) Start(ctx context.Context) (r *Replica, redefined bool, err error) {
 	cfg := s.cfg
 	cfg.Source.Dial(ctx)
-	if r, err = load(ctx, cfg, s.survey, s.checkpoint); err != nil {
+	var records copies.Records
+	err = pipeline.Both(
+		func() (err error) { r, err = load(ctx, cfg, s.survey, s.checkpoint); return err },
+		func() (err error) { records, err = copies.Read(ctx, cfg.Target.Light, cfg.Scope.Buckets()); return err })
+	if err != nil {
 		return nil, false, err
 	}
 	news := tablesync.News{Source: s.ours.Entry, Target: s.theirs.Entry, NewSlot: s.NeedsSlot(), Shown: cfg.Memory.shown}
@@ -173,7 +180,7 @@ func (s *Setup) Start(ctx context.Context) (r *Replica, redefined bool, err erro
 		return nil, redefined, err
 	}
 	r.checkpoint.Watch.Publication = s.theirs.Identity
-	if err := r.resumeWatch(ctx, found, s.stored); err != nil {
+	if err := r.resumeWatch(ctx, found, s.stored, records); err != nil {
 		return nil, redefined, err
 	}
 	cfg.Memory.Distrust, cfg.Memory.shown = nil, nil

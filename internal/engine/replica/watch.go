@@ -24,12 +24,8 @@ import (
 // The watch is the target's own stream, which shows what anyone else does to the copy. copies.State says what accounts for the rows when it does not.
 
 // resumeWatch stores the checkpoint, and starts the watch unless the receipts go on to account for the copy. stored is nil in a first attempt.
-func (r *Replica) resumeWatch(ctx context.Context, found tablesync.Change, stored *applier.Checkpoint) error {
+func (r *Replica) resumeWatch(ctx context.Context, found tablesync.Change, stored *applier.Checkpoint, records copies.Records) error {
 	cfg, watch := r.cfg, &r.checkpoint.Watch
-	records, err := copies.Read(ctx, cfg.Target.Bulk, cfg.Scope.Buckets())
-	if err != nil {
-		return err
-	}
 	facts := copies.Resumption{
 		States: copies.StatesOf(cfg.Scope.Buckets(), records, stored), Watch: *watch,
 		HasRecords: len(records) > 0, Forced: len(cfg.Forced) > 0, Redefined: len(found.Redefined)+len(r.layout.Problems) > 0,
@@ -68,7 +64,7 @@ func (r *Replica) resumeWatch(ctx context.Context, found tablesync.Change, store
 	if err := r.checkOldCopies(ctx, r.unforced(checked), records); err != nil {
 		return err
 	}
-	err = r.write(ctx, func(tx *pipeline.Tx) error {
+	err := r.write(ctx, func(tx *pipeline.Tx) error {
 		if sealed != nil {
 			copies.Unseal(tx, sealed)
 		}
@@ -153,10 +149,7 @@ func (r *Replica) beginWatch(ctx context.Context) error {
 	}
 	return r.do(ctx, func() error {
 		r.checkpoint.Watch.At, r.checkpoint.Watch.Gap = start, start == 0
-		r.noteForeign(foreign)
-		if err := r.store(ctx); err != nil {
-			return err
-		}
+		r.noteForeign(foreign) // the next write stores both, and until then the receipts still account for the rows
 		return r.readWatch(ctx)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
@@ -14,40 +15,40 @@ import (
 )
 
 // Load reads a move's tables. Those that the layout no longer moves are forgotten with the next Save, but for the definition of one that is aside.
-func Load(ctx context.Context, target pg.Querier, move int64, layout *schema.Layout) (*Set, error) {
+func Load(ctx context.Context, target *pgxpool.Pool, move int64, layout *schema.Layout) (*Set, error) {
 	s := &Set{move: move, layout: layout, tables: map[*schema.Table]*Table{}, unsaved: map[*schema.Table]bool{}, changed: map[*Chunk]bool{}}
 	var id string
-	var state Table
-	rows, _ := target.Query(ctx, `SELECT relation, definition, since, copying FROM bucketshift.table_state WHERE move_id = $1`, move)
-	_, err := pgx.ForEachRow(rows, []any{&id, &state.Definition, &state.Since, &state.Copying}, func() error {
-		if t := layout.Table(id); slices.Contains(layout.Moving, t) {
-			s.tables[t] = new(state)
-		} else {
-			s.voided = append(s.voided, id)
-		}
-		state = Table{}
-		return nil
+	var batch pgx.Batch
+	batch.Queue(`SELECT relation, definition, since, copying FROM bucketshift.table_state WHERE move_id = $1`, move).Query(func(rows pgx.Rows) error {
+		var state Table
+		_, err := pgx.ForEachRow(rows, []any{&id, &state.Definition, &state.Since, &state.Copying}, func() error {
+			if t := layout.Table(id); slices.Contains(layout.Moving, t) {
+				s.tables[t] = new(state)
+			} else {
+				s.voided = append(s.voided, id)
+			}
+			state = Table{}
+			return nil
+		})
+		return err
 	})
-	if err != nil {
-		return nil, err
-	}
-	rows, _ = target.Query(ctx, `
+	batch.Queue(`
 		SELECT n, relation, after, through, rows, by_diff, done, copied, bytes, proven, compared
-		  FROM bucketshift.chunk WHERE move_id = $1 ORDER BY n`, move)
-	defer rows.Close()
-	for rows.Next() {
-		k := &Chunk{}
-		if err := rows.Scan(&k.N, &id, &k.After, &k.Through, &k.Rows, &k.ByDiff, &k.Done, &k.Copied, &k.Bytes, &k.Proven, &k.Compared); err != nil {
-			return nil, err
-		}
-		k.Table, s.next = layout.Table(id), k.N+1
-		if state := s.tables[k.Table]; state != nil {
-			state.Chunks = append(state.Chunks, k)
-		} else if !slices.Contains(s.voided, id) {
-			s.voided = append(s.voided, id)
-		}
-	}
-	return s, rows.Err()
+		  FROM bucketshift.chunk WHERE move_id = $1 ORDER BY n`, move).Query(func(rows pgx.Rows) error {
+		var k Chunk
+		_, err := pgx.ForEachRow(rows, []any{&k.N, &id, &k.After, &k.Through, &k.Rows, &k.ByDiff, &k.Done, &k.Copied, &k.Bytes, &k.Proven, &k.Compared}, func() error {
+			k.Table, s.next = layout.Table(id), k.N+1
+			if state := s.tables[k.Table]; state != nil {
+				state.Chunks = append(state.Chunks, new(k))
+			} else if !slices.Contains(s.voided, id) {
+				s.voided = append(s.voided, id)
+			}
+			k = Chunk{}
+			return nil
+		})
+		return err
+	})
+	return s, target.SendBatch(ctx, &batch).Close()
 }
 
 // Save queues all that has changed, and takes it for stored. So the transaction must commit, or the Set be dropped.
