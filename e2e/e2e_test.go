@@ -2,7 +2,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"errors"
 	"testing"
 
@@ -23,27 +22,15 @@ func twoShards(t *testing.T) *pgtest.Cluster {
 	return pgtest.ShardsWith(t, pgtest.Options{Shards: []string{"s0", "s1"}, Config: "chunk_rows = 200\nmax_pause = \"20s\""})
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError
 
-type redirect struct {
-	Bucket, Shard, Token string
-	Epoch                int64
-}
-
-// refused requires the guard's refusal with this SQLSTATE, and returns its DETAIL.
-func refused(t *testing.T, err error, code, message string) (detail redirect) {
+// refused requires the guard's refusal with this SQLSTATE and message.
+func refused(t *testing.T, err error, code, message string) pgtest.Redirect {
 	t.Helper()
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || pgErr.Code != code || pgErr.Message != message {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok && pgErr.Message != message {
 		t.Fatalf("want %s %q, got %v", code, message, err)
 	}
-	must(t, json.Unmarshal([]byte(pgErr.Detail), &detail))
-	return detail
+	return pgtest.WantRedirect(t, err, code)
 }
 
 func wantRoute(t *testing.T, c *pgtest.Cluster, want pgtest.Route) {

@@ -108,8 +108,7 @@ func TestStaleRouteIsRefusedOnBothShards(t *testing.T) {
 	t.Parallel()
 	c := twoShards(t)
 	const stale = "SELECT bucketshift.enter('42', 1)"
-	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Copied))
-	move.Await(hook.Copied)
+	move := c.StartMoveAt(hook.Copied, "42", "s1")
 	c.DB("s0").Exec(stale)
 	if got := refused(t, c.DB("s1").Try(stale), "BS004", "bucket 42: IMPORTING"); got.Shard != "s0" || got.Token != "" {
 		t.Errorf("IMPORTING says %+v", got)
@@ -121,7 +120,7 @@ func TestStaleRouteIsRefusedOnBothShards(t *testing.T) {
 		t.Errorf("MOVED says %+v", got)
 	}
 	refused(t, c.DB("s0").Try("SELECT bucketshift.enter_read('042')"), "BS002", "bucket 42: MOVED")
-	if got := refused(t, c.DB("s1").Try(stale), "BS001", "bucket 42: STALE_EPOCH"); got != (redirect{Bucket: "42", Shard: "s1", Epoch: 2}) {
+	if got := refused(t, c.DB("s1").Try(stale), "BS001", "bucket 42: STALE_EPOCH"); got != (pgtest.Redirect{Bucket: "42", Shard: "s1", Epoch: 2}) {
 		t.Errorf("STALE_EPOCH says %+v", got)
 	}
 	c.DB("s1").Exec("SELECT bucketshift.enter('42', 2)")

@@ -3,18 +3,12 @@
 package apps
 
 import (
-	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 
-	"github.com/jackc/pgx/v5/pgconn"
-
-	"github.com/bucketshift/bucketshift/internal/pg"
-	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
@@ -72,70 +66,22 @@ func shopRowsOf(db *pgtest.DB, bucket int) string {
 		UNION ALL SELECT 'event ' || e::text FROM events e WHERE bucket = $1 ORDER BY 1`, bucket)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError
 
-func want(t *testing.T, db *pgtest.DB, sql, value string) {
-	t.Helper()
-	if got := db.Value(sql); got != value {
-		t.Errorf("%s gives %q, want %q", sql, got, value)
-	}
-}
+type findings []pgtest.Finding
 
-func wantCode(t *testing.T, db *pgtest.DB, sql, code string) {
-	t.Helper()
-	if err := db.Try(sql); pg.Code(err) != code {
-		t.Errorf("%s gives %v, want SQLSTATE %s", sql, err, code)
-	}
-}
-
-type redirect struct {
-	Bucket, Shard, Token string
-	Epoch                int64
-}
-
-// detail requires a refusal of the guard, and returns its DETAIL.
-func detail(t *testing.T, err error, code string) (r redirect) {
-	t.Helper()
-	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || pgErr.Code != code {
-		t.Fatalf("want SQLSTATE %s, got %v", code, err)
-	}
-	must(t, json.Unmarshal([]byte(pgErr.Detail), &r))
-	return r
-}
-
-type finding struct{ Level, Shard, Problem, Remedy string }
-
-type findings []finding
-
-// check runs the command, and requires the exit status that its findings call for.
-func check(c *pgtest.Cluster, args ...string) findings {
-	var report struct{ Findings findings }
-	result := c.Run(append([]string{"check", "--json"}, args...)...)
-	result.JSON(&report)
-	if len(report.Findings.at("error")) > 0 {
-		result.Expect(refusal.Refused)
-	} else {
-		result.Expect(refusal.Done)
-	}
-	return report.Findings
-}
+func check(c *pgtest.Cluster, args ...string) findings { return c.Check(args...) }
 
 func (all findings) at(level string) findings {
-	return slices.DeleteFunc(slices.Clone(all), func(f finding) bool { return f.Level != level })
+	return slices.DeleteFunc(slices.Clone(all), func(f pgtest.Finding) bool { return f.Level != level })
 }
 
 func (all findings) about(text string) findings {
-	return slices.DeleteFunc(slices.Clone(all), func(f finding) bool { return !strings.Contains(f.Problem, text) })
+	return slices.DeleteFunc(slices.Clone(all), func(f pgtest.Finding) bool { return !strings.Contains(f.Problem, text) })
 }
 
 // one requires a finding.
-func (all findings) one(t *testing.T, level, shard, text string) finding {
+func (all findings) one(t *testing.T, level, shard, text string) pgtest.Finding {
 	t.Helper()
 	for _, f := range all.at(level).about(text) {
 		if f.Shard == shard {
@@ -143,7 +89,7 @@ func (all findings) one(t *testing.T, level, shard, text string) finding {
 		}
 	}
 	t.Fatalf("no %s on %s about %q among:\n%s", level, shard, text, all)
-	return finding{}
+	return pgtest.Finding{}
 }
 
 func (all findings) none(t *testing.T) {

@@ -28,7 +28,7 @@ func TestATableWithRowsAndNoRuleRefusesEveryWayToMove(t *testing.T) {
 
 	c.Configure(patientPause + shopRules + check(c, toS1...).one(t, "error", "s0", problem).Remedy)
 	c.Move("42", "s1")
-	want(t, c.DB("s1"), `TABLE uploads`, "1|4201")
+	c.DB("s1").Want(`TABLE uploads`, "1|4201")
 }
 
 func TestATypeThatIsNotListedRefusesTheMove(t *testing.T) {
@@ -50,8 +50,8 @@ func TestATypeThatIsNotListedRefusesTheMove(t *testing.T) {
 			c.Configure(patientPause + shopRules + check(c, toS1...).one(t, "error", "s0", "follows does not list").Remedy)
 			c.Move("42", "s1")
 			c.Must("cleanup", "42", "--now")
-			want(t, c.DB("s1"), `SELECT id FROM versions ORDER BY 1`, "1\n6")
-			want(t, s0, `SELECT id FROM versions ORDER BY 1`, "2\n3\n4\n5")
+			c.DB("s1").Want(`SELECT id FROM versions ORDER BY 1`, "1\n6")
+			s0.Want(`SELECT id FROM versions ORDER BY 1`, "2\n3\n4\n5")
 		})
 	}
 }
@@ -67,7 +67,7 @@ func TestAnIgnoredTypeIsTakenFromALaterEntry(t *testing.T) {
 	c.DB("s0").Exec(`UPDATE versions SET item_type = CASE id WHEN 1 THEN 'User' ELSE 'Order' END WHERE id IN (1, 3); INSERT INTO versions VALUES (5, 'User', 9)`)
 	c.Must("cutover", "42")
 	move.Wait().Expect(refusal.Done)
-	want(t, c.DB("s1"), `SELECT id FROM versions ORDER BY 1`, "3\n4")
+	c.DB("s1").Want(`SELECT id FROM versions ORDER BY 1`, "3\n4")
 }
 
 func TestRowsThatFollowNothingAndReferToTheBucketRefuseTheMove(t *testing.T) {
@@ -81,7 +81,7 @@ func TestRowsThatFollowNothingAndReferToTheBucketRefuseTheMove(t *testing.T) {
 	c.Run("move", "42", "--to", "s1").Expect(refusal.Refused, "refunds_order_id_fkey")
 	c.Configure(patientPause + shopRules + check(c, toS1...).one(t, "error", "s0", "the key that they follow is NULL").Remedy)
 	c.Move("42", "s1")
-	want(t, c.DB("s1"), `SELECT id FROM refunds ORDER BY 1`, "1\n4")
+	c.DB("s1").Want(`SELECT id FROM refunds ORDER BY 1`, "1\n4")
 }
 
 func TestAConstraintThatTheTargetLacksRefusesTheMove(t *testing.T) {
@@ -103,7 +103,7 @@ func TestAConstraintThatTheTargetLacksRefusesTheMove(t *testing.T) {
 	findings{report.one(t, "error", "s1", "is on s0 and not on s1")}.paste(c)
 	check(c, toS1...).at("error").none(t)
 	c.Move("42", "s1")
-	wantCode(t, s1, `UPDATE lines SET note = ''`, "23514")
+	s1.WantCode(`UPDATE lines SET note = ''`, "23514")
 	s1.Exec(`SET ROLE pg_read_all_data; SET app.tenant = '9'; DO $$ BEGIN ASSERT NOT EXISTS (TABLE orders); END $$`)
 }
 
@@ -142,7 +142,7 @@ func TestRowsWithoutARuleThatAppearInMidMoveRefuseTheCutover(t *testing.T) {
 
 			c.Configure(patientPause + shopRules + test.rules)
 			c.Must("cutover", "42")
-			want(t, c.DB("s1"), "SELECT id FROM "+test.table, "1")
+			c.DB("s1").Want("SELECT id FROM "+test.table, "1")
 		})
 	}
 }

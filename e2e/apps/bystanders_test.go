@@ -1,28 +1,13 @@
 package apps
 
 import (
-	"bytes"
 	"fmt"
-	"os/exec"
 	"strings"
 	"testing"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
-
-// runTool runs one of PostgreSQL's programs, which must succeed.
-func runTool(t *testing.T, db *pgtest.DB, input []byte, program string, args ...string) []byte {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), db.Server.Program(program), args...)
-	var stderr bytes.Buffer
-	cmd.Stdin, cmd.Stderr = bytes.NewReader(input), &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		t.Fatalf("%s %q: %v\n%s", program, args, err, &stderr)
-	}
-	return out
-}
 
 // subscribe makes a subscription that has nothing to copy, and ends it with the test.
 func subscribe(t *testing.T, subscriber, publisher *pgtest.DB, publication string) {
@@ -41,8 +26,8 @@ func TestInitSparesSubscribersOfAllTables(t *testing.T) {
 			subscribe(t, warehouse, s1, "everything")
 
 			refused := c.Run("init").Expect(refusal.Refused, "publication everything on s1", "--allow-published")
-			want(t, s0, `SELECT to_regnamespace('bucketshift')`, "")
-			want(t, s1, `SELECT to_regnamespace('bucketshift')`, "")
+			s0.Want(`SELECT to_regnamespace('bucketshift')`, "")
+			s1.Want(`SELECT to_regnamespace('bucketshift')`, "")
 			if way == "narrowed" {
 				_, remedy, _ := strings.Cut(refused.String(), "BEGIN;")
 				remedy, _, _ = strings.Cut(remedy, "COMMIT;")
@@ -51,8 +36,8 @@ func TestInitSparesSubscribersOfAllTables(t *testing.T) {
 				check(c).about("publication").none(t)
 			} else {
 				c.Must("init", "--allow-published")
-				tables := runTool(t, s1, nil, "pg_dump", "--schema-only", "--schema=bucketshift", "--no-owner", "--no-acl", s1.URL)
-				runTool(t, warehouse, tables, "psql", "-X", warehouse.URL)
+				tables := s1.Tool("", "pg_dump", "--schema-only", "--schema=bucketshift", "--no-owner", "--no-acl", s1.URL)
+				warehouse.Tool(tables, "psql", "-X", warehouse.URL)
 				c.Run("init").Expect(refusal.Done, "publication everything includes")
 				check(c).one(t, "warning", "s1", "publication everything includes")
 				c.Run("uninstall").Expect(refusal.Done, "subscribers of publication everything")
@@ -89,23 +74,23 @@ func TestBackupsSurviveInit(t *testing.T) {
 	s0.Exec(`GRANT SELECT, UPDATE ON bucketshift.guard TO auditor`)
 	c.Must("init")
 	c.Must("enforce", "on")
-	want(t, s0, `SELECT has_table_privilege('auditor', 'bucketshift.guard', 'SELECT'), has_table_privilege('auditor', 'bucketshift.guard', 'UPDATE'),
+	s0.Want(`SELECT has_table_privilege('auditor', 'bucketshift.guard', 'SELECT'), has_table_privilege('auditor', 'bucketshift.guard', 'UPDATE'),
 		has_table_privilege('clerk', 'bucketshift.guard', 'SELECT')`, "t|f|f")
 
-	runTool(t, s0, nil, "pg_dump", s0.URL+"&user=nightly")
+	s0.Tool("", "pg_dump", s0.URL+"&user=nightly")
 	whole := pgtest.NewDB(t)
-	runTool(t, whole, runTool(t, s0, nil, "pg_dump", "-O", "-x", s0.URL+"&user=boss"), "psql", "-X", "-v", "ON_ERROR_STOP=1", whole.URL)
-	want(t, whole, `SELECT bucketshift.enter('42'), count(*) FROM orders`, "1|40")
+	whole.Tool(s0.Tool("", "pg_dump", "-O", "-x", s0.URL+"&user=boss"), "psql", "-X", "-v", "ON_ERROR_STOP=1", whole.URL)
+	whole.Want(`SELECT bucketshift.enter('42'), count(*) FROM orders`, "1|40")
 
 	// Without our schema, as the remedy says.
 	check(c).one(t, "info", "s0", "pg_dump -N")
 	partial := pgtest.NewDB(t)
-	runTool(t, partial, runTool(t, s0, nil, "pg_dump", "-O", "-x", "-N", "bucketshift", s0.URL), "psql", "-X", partial.URL)
+	partial.Tool(s0.Tool("", "pg_dump", "-O", "-x", "-N", "bucketshift", s0.URL), "psql", "-X", partial.URL)
 	c.SetURL("s0", partial.URL)
 	c.Must("init")
 	c.Must("enforce", "on")
-	want(t, partial, `SELECT count(*) FROM marks`, "40")
-	wantCode(t, partial, `INSERT INTO orders (bucket) VALUES (5)`, "BS005")
+	partial.Want(`SELECT count(*) FROM marks`, "40")
+	partial.WantCode(`INSERT INTO orders (bucket) VALUES (5)`, "BS005")
 }
 
 func TestSetUpGivesWayToTheApplication(t *testing.T) {
@@ -119,16 +104,13 @@ func TestSetUpGivesWayToTheApplication(t *testing.T) {
 		{"enforce off", `TABLE events_low`, "public.events"},
 		{"uninstall", `TABLE bucketshift.guard`, "schema bucketshift"}, // as pg_dump does
 	} {
-		holder := s0.Connect()
-		_, err := holder.Exec(t.Context(), "BEGIN;"+step.holder)
-		must(t, err)
+		holder := s0.Session("BEGIN;" + step.holder)
 		command := c.Start(strings.Fields(step.command))
-		says := fmt.Sprintf("%s, which is in use by pid %d", step.locked, holder.PgConn().PID())
+		says := fmt.Sprintf("%s, which is in use by pid %d", step.locked, holder.PID())
 		pgtest.Eventually(t, step.command+" to say: "+says, func() bool { return command.Exited() || strings.Contains(command.Stderr(), says) })
 		// Queued behind a lock that is awaited for good, this would not end before the command had failed.
 		s0.Exec(`SELECT bucketshift.enter('42'); INSERT INTO orders (bucket) VALUES (42); TABLE events; TABLE bucketshift.route`)
-		_, err = holder.Exec(t.Context(), "COMMIT")
-		must(t, err)
+		holder.Exec("COMMIT")
 		command.Wait().Expect(refusal.Done, says)
 	}
 }
@@ -140,6 +122,6 @@ func TestCopySchemaTakesURLsOfPsqlAndNeedsNoProgram(t *testing.T) {
 	c.SetURL("s0", c.DB("s0").URL+common+"&host=localhost&hostaddr=127.0.0.1")
 	c.SetURL("s1", c.DB("s1").URL+common)
 	c.Start([]string{"init", "--copy-schema", "--interleave-sequences", "4"}, pgtest.Env("PGBIN="+t.TempDir(), "PATH="+t.TempDir())).Wait().Expect(refusal.Done)
-	want(t, c.DB("s1"), `SELECT count(*) FROM orders`, "0")
+	c.DB("s1").Want(`SELECT count(*) FROM orders`, "0")
 	c.Move("42", "s1")
 }

@@ -43,7 +43,7 @@ func TestCheckListsEveryFaultOfTheTablesAtOnce(t *testing.T) {
 		report.about("ordinary").none(t)
 	}
 	c.Run("move", "42", "--to", "s1").Expect(refusal.Refused, "keyless", "scratch", "receipts", "recent", "stamp")
-	want(t, s0, `SELECT state FROM bucketshift.guard WHERE bucket = '42'`, "ACTIVE")
+	s0.Want(`SELECT state FROM bucketshift.guard WHERE bucket = '42'`, "ACTIVE")
 	c.AssertNoLeftovers()
 
 	report := check(c, toS1...)
@@ -105,8 +105,7 @@ func TestCheckNamesOpenTransactions(t *testing.T) {
 	s0.Restart(localpg.Settings{"max_prepared_transactions": "1"})
 	c.Must("init")
 	s0.Exec(`BEGIN; UPDATE orders SET note = 'prepared' WHERE id = 701; PREPARE TRANSACTION 'forgotten'`)
-	_, err := s0.Connect().Exec(t.Context(), `BEGIN; UPDATE orders SET note = 'open' WHERE id = 702`)
-	must(t, err)
+	s0.Session(`BEGIN; UPDATE orders SET note = 'open' WHERE id = 702`)
 	pgtest.Eventually(t, "the transaction to grow old", func() bool {
 		return s0.Value(`SELECT count(*) FROM pg_stat_activity WHERE backend_xid IS NOT NULL AND xact_start < now() - interval '5 s'`) == "1"
 	})
@@ -170,9 +169,7 @@ func TestPrintedGrantsSuffice(t *testing.T) {
 		c.DB("s1").Exec("ALTER SEQUENCE " + sequence + " RESTART 10000")
 	}
 	c.Configure(patientPause + shopRules + "[tables.\"people.users\"]\nshared = true")
-	for _, shard := range []string{"s0", "s1"} {
-		c.SetURL(shard, as(c.DB(shard), "The%20Mover"))
-	}
+	c.ConnectAs("The%20Mover")
 	// One refusal has the statements for both shards. s0 takes them all. s1 takes only what init needs, and the rest from check.
 	var refused struct{ Error, Remedy string }
 	c.Run("init", "--json").Expect(refusal.Refused, "on s0 and s1").JSON(&refused)
@@ -206,5 +203,5 @@ func TestPrintedGrantsSuffice(t *testing.T) {
 	if got := shopRowsOf(c.DB("s0"), 42); got != rows {
 		t.Errorf("the bucket's rows are now:\n%s", got)
 	}
-	want(t, c.DB("s1"), `SELECT count(*), (SELECT count(*) FROM people.users) FROM orders`, "0|1")
+	c.DB("s1").Want(`SELECT count(*), (SELECT count(*) FROM people.users) FROM orders`, "0|1")
 }

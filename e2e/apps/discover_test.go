@@ -43,9 +43,9 @@ func TestDiscoverProposesWhatMovesAWholeTenant(t *testing.T) {
 		INSERT INTO logs SELECT id, id FROM companies;
 		INSERT INTO comments SELECT company_id, 'Billing::Invoice', id FROM invoices; INSERT INTO comments VALUES (3, 'User', '1');
 		INSERT INTO audits SELECT id, 'Comment', id FROM companies; INSERT INTO audits SELECT 10 + id, 'Line', id FROM companies`)
-	before := dump(t, s0)
+	before := dump(s0)
 	printed := c.Must("discover", strings.Replace(s0.URL, "@", ":secret@", 1))
-	if dump(t, s0) != before || strings.Contains(printed.Stdout, "secret") {
+	if dump(s0) != before || strings.Contains(printed.Stdout, "secret") {
 		t.Errorf("discover has changed the database, or shown the password:\n%s", printed.Stdout)
 	}
 	for _, text := range []string{
@@ -74,9 +74,9 @@ func TestDiscoverProposesWhatMovesAWholeTenant(t *testing.T) {
 	for table, ids := range map[string]string{
 		"companies": "1", "roles": "1", `"Odd ""Things"""`: "1", "lines": "1", "logs": "1", "comments": "1", "audits": "1\n11", "imports": "",
 	} {
-		want(t, s1, "SELECT id FROM "+table+" ORDER BY 1", ids)
+		s1.Want("SELECT id FROM "+table+" ORDER BY 1", ids)
 	}
-	want(t, s1, `SELECT company_id, odd_thing_id, code FROM invoices, odd_thing_parts, countries`, "1|1|CH")
+	s1.Want(`SELECT company_id, odd_thing_id, code FROM invoices, odd_thing_parts, countries`, "1|1|CH")
 
 	c.Must("enforce", "on")
 	s0.Exec("INSERT INTO companies VALUES (3)")
@@ -160,7 +160,7 @@ func TestAColumnWithTheBucketColumnsNameNeedNotBeTheTenant(t *testing.T) {
 	c.Must("init")
 	c.Move("1", "s1")
 	for table, ids := range map[string]string{"entries": "10", "notes": "10\n11", "fees": "10", "payouts": "10"} {
-		want(t, s1, "SELECT id FROM "+table+" ORDER BY 1", ids)
+		s1.Want("SELECT id FROM "+table+" ORDER BY 1", ids)
 	}
 }
 
@@ -183,7 +183,7 @@ func TestDiscoverLeavesATypeThatNamesNoTableToTheUser(t *testing.T) {
 	_, entry, _ := strings.Cut(p.Decisions[1], "if they are to stay, add ")
 	must(t, os.WriteFile(c.ConfigPath, []byte("max_pause = '20s'\n"+strings.Replace(p.Config, "follows = [", "follows = ["+entry+", ", 1)), 0o600))
 	c.Move("1", "s1")
-	want(t, c.DB("s1"), "SELECT id FROM versions ORDER BY 1", "1\n2")
+	c.DB("s1").Want("SELECT id FROM versions ORDER BY 1", "1\n2")
 }
 
 func TestDiscoverProposesAHomeOnlyWhereASubscriptionWillWork(t *testing.T) {
@@ -195,7 +195,7 @@ func TestDiscoverProposesAHomeOnlyWhereASubscriptionWillWork(t *testing.T) {
 	s1.Exec("CREATE ROLE plain LOGIN; GRANT CREATE ON DATABASE app TO plain")
 	discover := func(url string) pgtest.Result { return c.Run("discover", s0.URL, url) }
 	discover(s1.URL).Expect(refusal.Done, `home = "s0"`)
-	want(t, s1, "SELECT count(*) FROM pg_subscription", "0")
+	s1.Want("SELECT count(*) FROM pg_subscription", "0")
 	discover(s1.URL+"&user=plain").Expect(refusal.Done, "may not subscribe on s1", `shared = "referenced"`)
 	if s1.Int("SHOW server_version_num") >= 160000 {
 		s1.Exec("GRANT pg_create_subscription TO plain")
@@ -229,7 +229,7 @@ func TestDiscoverTellsLookupTablesFromOwnedAndLargeOnes(t *testing.T) {
 	c.Follow(c.Propose(), nil)
 	c.Must("cleanup", "2", "--now")
 	for table, rows := range map[string]string{"currencies": "2", "products": "1", "addresses": "1", "permissions": "3", "delayed_jobs": "0"} {
-		want(t, s1, "SELECT count(*) FROM "+table, rows)
+		s1.Want("SELECT count(*) FROM "+table, rows)
 	}
-	want(t, s0, "SELECT id, (SELECT count(*) FROM products) FROM addresses", "1|10001")
+	s0.Want("SELECT id, (SELECT count(*) FROM products) FROM addresses", "1|10001")
 }

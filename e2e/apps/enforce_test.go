@@ -31,32 +31,32 @@ func TestEnforceTurnedOnDuringAMove(t *testing.T) {
 	c.Run("cutover", "42").Expect(refusal.Refused, "unguarded write")
 	c.Must("enforce", "on")
 	s0.Exec(`UPDATE marks SET note = 'bare' WHERE id = 4210; DELETE FROM orders WHERE id = 4211`)
-	wantCode(t, s1, `INSERT INTO orders VALUES (4291, 42)`, "BS004")
+	s1.WantCode(`INSERT INTO orders VALUES (4291, 42)`, "BS004")
 	c.Must("cutover", "42")
 	move.Wait().Expect(refusal.Done)
-	want(t, s1, `SELECT o.note, m.note FROM orders o JOIN marks m USING (id) WHERE id IN (4210, 4211)`, "bare|bare")
+	s1.Want(`SELECT o.note, m.note FROM orders o JOIN marks m USING (id) WHERE id IN (4210, 4211)`, "bare|bare")
 
 	for _, sql := range append([]string{`UPDATE orders SET bucket = 42 WHERE id = 701`, `UPDATE marks SET line_id = 4201 WHERE id = 701`}, bareWrites...) {
-		wantCode(t, s0, sql, "BS002")
+		s0.WantCode(sql, "BS002")
 	}
 	s0.Exec(`UPDATE orders SET note = 'x' WHERE bucket = 7; DELETE FROM orders WHERE id = 702`)
-	want(t, s0, `SELECT count(*) FROM marks WHERE id = 702`, "0")
+	s0.Want(`SELECT count(*) FROM marks WHERE id = 702`, "0")
 	c.Must("assign", "8", "s1")
 	c.Must("freeze", "42")
 	for _, sql := range bareWrites {
-		wantCode(t, s1, sql, "BS003")
+		s1.WantCode(sql, "BS003")
 	}
 	c.Must("unfreeze", "42")
 	s1.Exec(`UPDATE orders SET bucket = 8 WHERE id = 4212`)
 	c.Must("cleanup", "42", "--now")
-	want(t, s0, `SELECT count(*) FROM orders WHERE bucket = 42`, "0")
+	s0.Want(`SELECT count(*) FROM orders WHERE bucket = 42`, "0")
 
 	c.Must("enforce", "off")
 	c.Must("freeze", "42")
 	for _, sql := range bareWrites {
 		s1.Exec(sql)
 	}
-	want(t, s0, `SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal AND tgname NOT IN ('announce', 'zz_bucketshift_vacated') AND tgrelid::regclass::text !~ '^bucketshift'`, "0")
+	s0.Want(`SELECT count(*) FROM pg_trigger WHERE NOT tgisinternal AND tgname NOT IN ('announce', 'zz_bucketshift_vacated') AND tgrelid::regclass::text !~ '^bucketshift'`, "0")
 }
 
 func TestEnforceCoversWhatIsCreatedLater(t *testing.T) {
@@ -76,19 +76,19 @@ func TestEnforceCoversWhatIsCreatedLater(t *testing.T) {
 		CREATE TABLE events_high PARTITION OF events FOR VALUES FROM (10000) TO (20000);
 		CREATE TABLE parts_low PARTITION OF parts FOR VALUES FROM (0) TO (10000);
 		CREATE TABLE first (bucket integer PRIMARY KEY)`)
-	wantCode(t, s0, `INSERT INTO events_high VALUES (7, 10000)`, "BS003")
-	wantCode(t, s0, `SET ROLE app; INSERT INTO parts VALUES (1, 701)`, "BS003") // though it may not read orders
+	s0.WantCode(`INSERT INTO events_high VALUES (7, 10000)`, "BS003")
+	s0.WantCode(`SET ROLE app; INSERT INTO parts VALUES (1, 701)`, "BS003") // though it may not read orders
 	s0.Exec(`SET ROLE app; INSERT INTO parts VALUES (1, 4201)`)
 	if f := check(c, toS1...).one(t, "warning", "s0", "does not yet cover"); f.Problem != "enforce does not yet cover public.first" {
 		t.Error(f.Problem)
 	}
 	c.Must("enforce", "on")
-	wantCode(t, s0, `INSERT INTO first VALUES (7)`, "BS003")
+	s0.WantCode(`INSERT INTO first VALUES (7)`, "BS003")
 
 	c.ExecAll(`CREATE TABLE second (bucket integer PRIMARY KEY)`)
 	c.Move("42", "s1")
-	wantCode(t, s0, `INSERT INTO second VALUES (42)`, "BS002")
-	wantCode(t, s1, `INSERT INTO second VALUES (7)`, "BS005")
+	s0.WantCode(`INSERT INTO second VALUES (42)`, "BS002")
+	s1.WantCode(`INSERT INTO second VALUES (7)`, "BS005")
 
 	c.Configure(rules + "[tables.second]\nignore = true")
 	c.Must("enforce", "on")
@@ -101,18 +101,11 @@ func TestEnforceWaitsForALongTransactionWithoutStoppingWriters(t *testing.T) {
 	s0 := c.DB("s0")
 	c.Must("init")
 	for _, setting := range []string{"on", "off"} {
-		long := s0.Connect()
-		_, err := long.Exec(t.Context(), `BEGIN; UPDATE orders SET note = 'long' WHERE id = 701`)
-		must(t, err)
+		long := s0.Session(`BEGIN; UPDATE orders SET note = 'long' WHERE id = 701`)
 		enforce := c.Start([]string{"enforce", setting})
-		pgtest.Eventually(t, "enforce to queue for its lock", func() bool {
-			var queued bool
-			must(t, long.QueryRow(t.Context(), `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)`).Scan(&queued))
-			return queued
-		})
+		s0.Await("enforce to queue for its lock", `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)`)
 		s0.Exec(`UPDATE orders SET note = 'short' WHERE id = 4201`) // would wait for the commit below, behind a patient lock
-		_, err = long.Exec(t.Context(), `COMMIT`)
-		must(t, err)
+		long.Exec(`COMMIT`)
 		enforce.Wait().Expect(refusal.Done, "enforce is "+setting)
 	}
 }
@@ -123,13 +116,10 @@ func TestEnforceForgetsABucketWithItsLock(t *testing.T) {
 	s0 := c.DB("s0")
 	c.Must("enforce", "on")
 	const writes = `INSERT INTO events VALUES (42, 1); UPDATE events SET note = 'x' WHERE bucket = 42;`
-	app := s0.Connect()
-	_, err := app.Exec(t.Context(), writes+`DELETE FROM events WHERE id = 1; COMMIT; BEGIN; SAVEPOINT s; SELECT bucketshift.enter('42');`+writes+`ROLLBACK TO s`)
-	must(t, err)
+	app := s0.Session(writes + `DELETE FROM events WHERE id = 1; COMMIT; BEGIN; SAVEPOINT s; SELECT bucketshift.enter('42');` + writes + `ROLLBACK TO s`)
 	c.Must("freeze", "42") // the transaction is open, and no longer holds the lock
 	for _, sql := range []string{`INSERT INTO events VALUES (42, 1)`, `UPDATE events SET note = 'y' WHERE bucket = 42`, `DELETE FROM events WHERE bucket = 42`} {
-		_, err := app.Exec(t.Context(), `ROLLBACK TO s; INSERT INTO events VALUES (7, 1); UPDATE events SET note = 'x' WHERE bucket = 7;`+sql)
-		detail(t, err, "BS003")
+		pgtest.WantRedirect(t, app.Try(`ROLLBACK TO s; INSERT INTO events VALUES (7, 1); UPDATE events SET note = 'x' WHERE bucket = 7;`+sql), "BS003")
 	}
 }
 
@@ -139,24 +129,17 @@ func TestEnforceRefusesASnapshotFromTheImportWhateverItsStatementEnters(t *testi
 	s1 := c.DB("s1")
 	c.Must("enforce", "on")
 	move := c.Hold("42", "s1")
-	gate := s1.Connect()
-	_, err := gate.Exec(t.Context(), `SELECT pg_advisory_lock(1)`)
-	must(t, err)
+	gate := s1.Session(`SELECT pg_advisory_lock(1)`)
 	c.Must("assign", "8", "s1")
-	app, late := s1.Connect(), make(chan error, 1)
-	_, err = app.Exec(t.Context(), `BEGIN; INSERT INTO events VALUES (8, 1), (8, 2); SELECT bucketshift.enter('8')`)
-	must(t, err)
-	go func() {
-		_, err := app.Exec(t.Context(), `
+	app := s1.Session(`BEGIN; INSERT INTO events VALUES (8, 1), (8, 2); SELECT bucketshift.enter('8')`)
+	late := app.Start(`
 			WITH first AS (INSERT INTO events SELECT 42, bucketshift.enter('42') FROM pg_advisory_xact_lock(1) RETURNING id)
 			UPDATE orders SET note = 'late' WHERE bucket = 42 AND EXISTS (TABLE first)`)
-		late <- err
-	}()
 	s1.Await("the statement to have its snapshot", `SELECT EXISTS (SELECT FROM pg_locks WHERE locktype = 'advisory' AND NOT granted)`)
 	c.Must("cutover", "42")
 	move.Wait().Expect(refusal.Done)
-	must(t, gate.Close(t.Context()))
-	detail(t, <-late, "BS004")
+	gate.Close()
+	pgtest.WantRedirect(t, <-late, "BS004")
 }
 
 func TestEnforceRejectsAFollowerWithoutItsParent(t *testing.T) {
@@ -172,23 +155,20 @@ func TestEnforceRejectsAFollowerWithoutItsParent(t *testing.T) {
 	for _, sql := range []string{
 		`INSERT INTO notes VALUES ('Order', '2')`, `INSERT INTO notes VALUES ('Line', 'no number')`, `UPDATE notes SET kind = 'Order' WHERE about = 'ann'`,
 	} {
-		wantCode(t, s0, sql, "23503")
+		s0.WantCode(sql, "23503")
 	}
 	s0.Exec(`INSERT INTO notes VALUES ('Order', '4290'), ('Order', '3'), ('Order', NULL), ('User', 'cy'); UPDATE notes SET body = 'x';
 		INSERT INTO orders VALUES (4290, 42); DELETE FROM notes WHERE about = '3'`)
 
 	c.Move("42", "s1")
-	want(t, s1, `SELECT string_agg(about, ' ' ORDER BY about) FROM notes`, "4201 4290")
-	wantCode(t, s0, `INSERT INTO notes VALUES ('Line', '4201')`, "BS002")
+	s1.Want(`SELECT string_agg(about, ' ' ORDER BY about) FROM notes`, "4201 4290")
+	s0.WantCode(`INSERT INTO notes VALUES ('Line', '4201')`, "BS002")
 	c.Must("cleanup", "42", "--now")
-	wantCode(t, s0, `INSERT INTO notes VALUES ('Line', '4201')`, "23503")
+	s0.WantCode(`INSERT INTO notes VALUES ('Line', '4201')`, "23503")
 
 	// The parent comes from another transaction, so only the commit can pass the guard.
-	app := s1.Connect()
-	_, err := app.Exec(t.Context(), `BEGIN; INSERT INTO notes VALUES ('Order', '4291')`)
-	must(t, err)
+	app := s1.Session(`BEGIN; INSERT INTO notes VALUES ('Order', '4291')`)
 	s1.Exec(`INSERT INTO orders VALUES (4291, 42)`)
 	c.Must("freeze", "42")
-	_, err = app.Exec(t.Context(), `COMMIT`)
-	detail(t, err, "BS003")
+	pgtest.WantRedirect(t, app.Try(`COMMIT`), "BS003")
 }

@@ -36,11 +36,11 @@ func TestPartmanGoesOnMakingPartitionsOnTheNewShard(t *testing.T) {
 	c.Move("42", "s1")
 
 	const night = `SELECT partman.run_maintenance(); SELECT count(*), (SELECT count(*) FROM hits) FROM pg_inherits WHERE inhparent = 'hits'::regclass`
-	want(t, s1, night, "\n7|52")
-	want(t, s0, night, "\n7|52")
+	s1.Want(night, "\n7|52")
+	s0.Want(night, "\n7|52")
 	s1.Exec(`SELECT bucketshift.enter('42'); INSERT INTO hits VALUES (42, 550)`)
 	c.Must("rollback", "42")
-	want(t, s0, `SELECT id FROM hits_p500`, "550")
+	s0.Want(`SELECT id FROM hits_p500`, "550")
 }
 
 func TestCronJobsAndPostGISSystemsReachTheNewShard(t *testing.T) {
@@ -67,5 +67,5 @@ func TestCronJobsAndPostGISSystemsReachTheNewShard(t *testing.T) {
 	const facts = `
 		SELECT jobname, schedule, command, nodeport = current_setting('port')::int FROM cron.job ORDER BY 2;
 		SELECT ST_AsText(ST_Transform(place, 4326)) FROM orders WHERE id = 4201`
-	want(t, s1, facts, s0.Value(facts))
+	s1.Want(facts, s0.Value(facts))
 }

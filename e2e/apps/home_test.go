@@ -34,7 +34,7 @@ func TestACutoverWaitsForHomeTablesAndNamesWhatDangles(t *testing.T) {
 	s0, s1, s2 := c.DB("s0"), c.DB("s1"), c.DB("s2")
 	c.Must("init")
 	c.Must("enforce", "on")
-	wantCode(t, s1, `INSERT INTO users VALUES (9)`, "55000")
+	s1.WantCode(`INSERT INTO users VALUES (9)`, "55000")
 
 	move := c.Hold("42", "s1")
 	s1.Exec(`ALTER SUBSCRIPTION ` + subscriptionOn(s1) + ` DISABLE`)
@@ -46,7 +46,7 @@ func TestACutoverWaitsForHomeTablesAndNamesWhatDangles(t *testing.T) {
 	findings{check(c).one(t, "error", "s1", "is disabled")}.pasteAfter(c, "on s1: ")
 	cutover.Wait().Expect(refusal.Done)
 	move.Wait().Expect(refusal.Done)
-	want(t, s1, `SELECT string_agg(u.id::text, ' ' ORDER BY u.id) FROM posts JOIN users u ON u.id = author`, "1 2 4")
+	s1.Want(`SELECT string_agg(u.id::text, ' ' ORDER BY u.id) FROM posts JOIN users u ON u.id = author`, "1 2 4")
 
 	move = c.Hold("42", "s2")
 	s0.Exec(`SET session_replication_role = replica; DELETE FROM users WHERE id = 2`) // the old copy there still refers to it
@@ -54,11 +54,11 @@ func TestACutoverWaitsForHomeTablesAndNamesWhatDangles(t *testing.T) {
 	s1.Exec(`DELETE FROM posts WHERE author = 2`)
 	c.Must("cutover", "42")
 	move.Wait().Expect(refusal.Done)
-	want(t, s2, `SELECT count(*) FROM posts`, "2")
+	s2.Want(`SELECT count(*) FROM posts`, "2")
 
 	c.Must("uninstall")
 	c.AssertNoLeftovers()
-	want(t, s2, `SELECT count(*), (SELECT count(*) FROM pg_subscription) FROM users`, "3|0")
+	s2.Want(`SELECT count(*), (SELECT count(*) FROM pg_subscription) FROM users`, "3|0")
 }
 
 // pasteAfter runs what follows a prefix in each remedy.
@@ -93,7 +93,7 @@ func TestInitKeepsHomeTablesAsTheRulesSay(t *testing.T) {
 	c.Configure("tables.users.shared = true")
 	c.Must("init")
 	c.AssertNoLeftovers()
-	want(t, s1, `SELECT count(*) FROM pg_subscription`, "0")
+	s1.Want(`SELECT count(*) FROM pg_subscription`, "0")
 }
 
 func TestInitPrintsTheSubscriptionThatItsRoleMayNotMake(t *testing.T) {
@@ -109,7 +109,7 @@ func TestInitPrintsTheSubscriptionThatItsRoleMayNotMake(t *testing.T) {
 		c.SetURL(name, address.String())
 	}
 	refused := c.Run("init").Expect(refusal.Refused, "CREATE SUBSCRIPTION")
-	want(t, s0, `SELECT count(*) FROM pg_replication_slots`, "0")
+	s0.Want(`SELECT count(*) FROM pg_replication_slots`, "0")
 	if strings.Contains(refused.Stdout+refused.Stderr, "hunter2") {
 		t.Errorf("the password is shown:\n%s", refused)
 	}
@@ -123,6 +123,6 @@ func TestInitPrintsTheSubscriptionThatItsRoleMayNotMake(t *testing.T) {
 	}
 	c.Must("init")
 	c.Move("42", "s1")
-	want(t, s1, `SELECT count(*) FROM posts JOIN users u ON u.id = author`, "2")
+	s1.Want(`SELECT count(*) FROM posts JOIN users u ON u.id = author`, "2")
 	s1.Exec(`DROP SUBSCRIPTION ` + subscriptionOn(s1))
 }

@@ -21,6 +21,6 @@ func TestCheckPrintsAnIndexThatServesAConversion(t *testing.T) {
 	}
 	s0.Exec(`ANALYZE`)
 	c.Move("42", "s1")
-	want(t, c.DB("s1"), `SELECT count(*) FROM notes`, "21")
+	c.DB("s1").Want(`SELECT count(*) FROM notes`, "21")
 	s0.Await("both indexes to have been used", `SELECT count(*) = 2 FROM pg_stat_user_indexes WHERE relname = 'notes' AND indexrelname <> 'notes_pkey' AND idx_scan > 0`)
 }

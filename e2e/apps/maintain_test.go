@@ -41,7 +41,7 @@ func TestMigrationPage(t *testing.T) {
 
 	env := pgtest.Env("SHARDS="+s0.URL+" "+s1.URL, "PATH="+filepath.Dir(s0.Server.Program("psql"))+":"+os.Getenv("PATH"))
 	c.Start(command(0), env).Wait().Expect(refusal.Done, "bucketshift verify 42 --repair", "old copy of bucket 9 on s0 may hold a write")
-	wantCode(t, s0, `UPDATE orders SET note = '' WHERE bucket = 7`, "BS002")
+	s0.WantCode(`UPDATE orders SET note = '' WHERE bucket = 7`, "BS002")
 	c.Must(command(2)...)
 	c.Must("cutover", "42")
 	move.Wait().Expect(refusal.Done)
@@ -50,8 +50,8 @@ func TestMigrationPage(t *testing.T) {
 	c.Must("cleanup", "42", "--now")
 	c.Run("cleanup", "9", "--now").Expect(refusal.Refused, "orders")
 	const orders = `SELECT bucket, note, state, count(*) FROM orders WHERE bucketshift.owns(bucket::text) GROUP BY 1, 2, 3 ORDER BY 1`
-	want(t, s0, orders, "8|padded|open|1")
-	want(t, s1, orders, "7|padded|open|20\n9|padded|open|1\n42|padded|open|20")
+	s0.Want(orders, "8|padded|open|1")
+	s1.Want(orders, "7|padded|open|20\n9|padded|open|1\n42|padded|open|20")
 }
 
 // startMaintenance runs a command that prints its key and its pid, and stays.
@@ -92,17 +92,17 @@ func TestMaintainHoldsMovesOff(t *testing.T) {
 		return "SET bucketshift.maintenance = '" + key + "'; UPDATE orders SET note = note WHERE bucket = 42"
 	}
 	s0.Exec(backfill(key))
-	wantCode(t, s0, backfill("guessed"), "BS002")
-	wantCode(t, s0, backfill(key)+"; SELECT bucketshift.enter('42')", "BS002")
+	s0.WantCode(backfill("guessed"), "BS002")
+	s0.WantCode(backfill(key)+"; SELECT bucketshift.enter('42')", "BS002")
 	c.Run("cleanup", "42", "--now").Expect(refusal.Refused, "maintain")
 
 	// No move starts, until the command dies.
 	move = c.StartMove("7", "s1", pgtest.HoldAt(hook.BeforeFence))
 	c.AwaitWaitingFor("7", "bucketshift maintain")
-	want(t, s0, `SELECT state FROM bucketshift.guard WHERE bucket = '7'`, "ACTIVE")
+	s0.Want(`SELECT state FROM bucketshift.guard WHERE bucket = '7'`, "ACTIVE")
 	must(t, syscall.Kill(pid, syscall.SIGKILL))
 	maintain.Wait().Expect(137)
-	wantCode(t, s0, backfill(key), "BS002")
+	s0.WantCode(backfill(key), "BS002")
 
 	// One that has already decided to cut over does not, until maintain itself dies.
 	move.Await(hook.BeforeFence)
@@ -114,7 +114,7 @@ func TestMaintainHoldsMovesOff(t *testing.T) {
 	maintain.Kill()
 	_ = syscall.Kill(pid, syscall.SIGKILL) // it may have gone with its parent
 	move.Wait().Expect(refusal.Done)
-	want(t, c.DB("s1"), `SELECT note FROM orders WHERE id = 701`, "late")
+	c.DB("s1").Want(`SELECT note FROM orders WHERE id = 701`, "late")
 
 	c.Run("maintain", "sh", "-c", "exit 7").Expect(7)
 	c.Run("maintain", "--", "no-such-program").Expect(refusal.Usage, "no-such-program")
@@ -123,21 +123,18 @@ func TestMaintainHoldsMovesOff(t *testing.T) {
 func TestMaintainBetweenTheWavesOfAGroup(t *testing.T) {
 	t.Parallel()
 	c := shop(t)
-	busy := c.DB("s0").Connect()
 	move := c.Start([]string{"move", "42", "7", "--to", "s1"}, pgtest.HoldAt(hook.BeforeFence, hook.Proven))
 	move.Await(hook.BeforeFence)
-	_, err := busy.Exec(t.Context(), `BEGIN; SELECT bucketshift.enter('7')`) // which leaves it for a later wave
-	must(t, err)
+	busy := c.DB("s0").Session(`BEGIN; SELECT bucketshift.enter('7')`) // which leaves it for a later wave
 	move.Release(hook.BeforeFence)
 	move.Await(hook.Proven)
 	maintain := startMaintenance(t, c)
 	c.DB("s0").Await("maintain to queue", `SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted`)
 	move.Release(hook.Proven)
 	_, pid := awaitCommand(t, maintain)
-	_, err = busy.Exec(t.Context(), `COMMIT`)
-	must(t, err)
+	busy.Exec(`COMMIT`)
 	c.AwaitWaitingFor("7", "bucketshift maintain")
-	want(t, c.DB("s0"), `SELECT bucket, state FROM bucketshift.guard ORDER BY 1`, "42|MOVED\n7|MIGRATING")
+	c.DB("s0").Want(`SELECT bucket, state FROM bucketshift.guard ORDER BY 1`, "42|MOVED\n7|MIGRATING")
 	must(t, syscall.Kill(pid, syscall.SIGTERM))
 	move.Wait().Expect(refusal.Done)
 }

@@ -58,9 +58,9 @@ func TestRailsBlogHasItsOrdinaryDayOnEveryShard(t *testing.T) {
 		day()
 	})
 	const owned = "SELECT string_agg(DISTINCT account_id::text, ',') FROM posts"
-	want(t, s1, owned, "1")
+	s1.Want(owned, "1")
 	day()
-	want(t, s1, "SELECT count(*) FROM visits", "3")
+	s1.Want("SELECT count(*) FROM visits", "3")
 
 	// A file is analysed when the rollback has copied its blob, and another only once its account is back.
 	must(t, blog.expect("upload ann", "uploaded"))
@@ -70,7 +70,7 @@ func TestRailsBlogHasItsOrdinaryDayOnEveryShard(t *testing.T) {
 	rollback.Release(hook.BeforeFence)
 	rollback.Wait().Expect(refusal.Done)
 	day()
-	want(t, s0, "SELECT count(*) FROM visits WHERE account_id = 1", "4")
+	s0.Want("SELECT count(*) FROM visits WHERE account_id = 1", "4")
 
 	c.Move("1", "s1")
 	c.Must("cleanup", "1", "--now")
@@ -78,9 +78,9 @@ func TestRailsBlogHasItsOrdinaryDayOnEveryShard(t *testing.T) {
 	c.Must("check")
 	// Rails' purge job would delete the file of a blob that looks unattached.
 	const files = `SELECT count(*), count(*) FILTER (WHERE id NOT IN (SELECT blob_id FROM active_storage_attachments)) FROM active_storage_blobs`
-	want(t, s0, owned, "2")
-	want(t, s0, files, "5|0")
-	want(t, s1, files, "7|0")
+	s0.Want(owned, "2")
+	s0.Want(files, "5|0")
+	s1.Want(files, "7|0")
 }
 
 var codeBlock = regexp.MustCompile("(?s)```(ruby|toml)\n(.*?)```")

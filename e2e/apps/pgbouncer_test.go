@@ -90,7 +90,7 @@ func TestStockPgbenchMovesBehindPgBouncer(t *testing.T) {
 		t.Fatalf("pgbench: %v\n%s", err, &report)
 	}
 	sum := s0.Value(`SELECT sum(delta) FROM pgbench_history`)
-	want(t, s0, `SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers), (SELECT bbalance FROM pgbench_branches),
+	s0.Want(`SELECT (SELECT sum(abalance) FROM pgbench_accounts), (SELECT sum(tbalance) FROM pgbench_tellers), (SELECT bbalance FROM pgbench_branches),
 		count(*) FROM pgbench_history`, fmt.Sprintf("%[1]s|%[1]s|%[1]s|%s", sum, processed[1]))
 	if text, err := os.ReadFile(aliases); err != nil || string(text) != listing(s0) {
 		t.Errorf("the aliases are now %s (%v)", text, err)
@@ -135,7 +135,7 @@ func TestPgBouncerKeepsItsFileAndFollowsTheOwner(t *testing.T) {
 			t.Fatalf("the file's mode and owner were %s, and are %s", before, now)
 		}
 		if step.outcome != "pending" {
-			port := strings.TrimSpace(string(runTool(t, s0, nil, "psql", "-XAtc", "SHOW port", url("tenant_1"))))
+			port := strings.TrimSpace(s0.Tool("", "psql", "-XAtc", "SHOW port", url("tenant_1")))
 			if port != strconv.Itoa(c.DB(step.owner).Server.Port) {
 				t.Errorf("after %s the alias leads to port %s, and not to %s", event, port, step.owner)
 			}

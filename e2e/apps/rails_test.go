@@ -45,11 +45,11 @@ func TestRailsTenantMovesWhole(t *testing.T) {
 	c.Must("cleanup", "42", "--now")
 	app.awaitWrites()
 	written := app.stop()[0]
-	want(t, s0, `SELECT sum(visits) FROM users`, fmt.Sprint(written))
+	s0.Want(`SELECT sum(visits) FROM users`, fmt.Sprint(written))
 	n := 20 + written
 
 	const counts = `SELECT (SELECT string_agg(id::text, ',') FROM accounts), (SELECT count(*) FROM posts), (SELECT count(*) FROM posts_tags), (SELECT count(*) FROM comments),
 		count(*), (SELECT max(name) FROM users) FROM active_storage_attachments a JOIN active_storage_blobs b ON b.id = blob_id`
-	want(t, s1, counts, fmt.Sprintf("42|%d|%d|%d|%d|......", n, 2*n, n, n+1))
-	want(t, s0, counts, "7|20|40|20|23|......") // with the users' two avatars
+	s1.Want(counts, fmt.Sprintf("42|%d|%d|%d|%d|......", n, 2*n, n, n+1))
+	s0.Want(counts, "7|20|40|20|23|......") // with the users' two avatars
 }

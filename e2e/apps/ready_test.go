@@ -90,7 +90,7 @@ func TestCopySchemaBringsAllThatStatementsDependOn(t *testing.T) {
 			if after := day(t, s1); after != strings.Replace(before, "café 1", "café 2", 1) {
 				t.Errorf("before the move:\n%s\nand after it:\n%s", before, after)
 			}
-			want(t, s1, `INSERT INTO django_migrations (app, name) VALUES ('shop', '0003') RETURNING id`, "3")
+			s1.Want(`INSERT INTO django_migrations (app, name) VALUES ('shop', '0003') RETURNING id`, "3")
 		})
 	}
 }
@@ -111,7 +111,7 @@ func TestWhatDiffersIsRefusedWithItsStatementAndNeverReplaced(t *testing.T) {
 		CREATE POLICY everything ON orders USING (true); ALTER DATABASE app SET statement_timeout = 9000; ALTER TABLE orders DISABLE TRIGGER number;
 		CREATE OR REPLACE VIEW "Shop".found AS SELECT id, true AS known FROM orders WHERE false`)
 	c.Run("init", "--copy-schema").Expect(refusal.Done, "s1 still differs from s0")
-	want(t, s1, `SELECT shard_number(), current_setting('TimeZone')`, "1|Asia/Tokyo")
+	s1.Want(`SELECT shard_number(), current_setting('TimeZone')`, "1|Asia/Tokyo")
 	c.Run("move", "42", "--to", "s1").Expect(refusal.Refused, "function public.shard_number()", "setting TimeZone", "role app", "policy own",
 		"the membership of app in writers", "privileges of writers on TABLE public.orders", "column public.sessions.token", "owner of routine public.number()",
 		"ENABLE TRIGGER number")
@@ -137,7 +137,7 @@ func TestWhatDiffersIsRefusedWithItsStatementAndNeverReplaced(t *testing.T) {
 	if after := day(t, s1); after != strings.NewReplacer("café 1", "café 2", " 2]]", " 3]]").Replace(before) {
 		t.Errorf("before the move:\n%s\nand after it:\n%s", before, after)
 	}
-	want(t, s1, `SELECT shard_number()`, "1")
+	s1.Want(`SELECT shard_number()`, "1")
 }
 
 func TestCopySchemaNamesAllObstaclesAtOnce(t *testing.T) {
@@ -149,18 +149,16 @@ func TestCopySchemaNamesAllObstaclesAtOnce(t *testing.T) {
 		DO $$ DECLARE t text; BEGIN FOREACH t IN ARRAY '{orders, lines, marks, events, events_low}'::text[] LOOP
 		  EXECUTE format('ALTER TABLE %I OWNER TO owner', t); END LOOP; END $$;
 		GRANT SELECT ON orders TO writers`)
-	for _, shard := range []string{"s0", "s1", "s2"} {
-		c.SetURL(shard, as(c.DB(shard), "mover"))
-	}
+	c.ConnectAs("mover")
 	var refused struct{ Error, Remedy string }
 	c.Run("init", "--copy-schema", "--json").Expect(refusal.Refused, "s1: role owner does not exist", "s2: role writers does not exist",
 		"s1: role app does not exist", "for their owner owner", "s2: only a superuser may create extension postgres_fdw").JSON(&refused)
-	want(t, c.DB("s1"), `SELECT to_regclass('orders'), to_regnamespace('far')`, "|")
+	c.DB("s1").Want(`SELECT to_regclass('orders'), to_regnamespace('far')`, "|")
 	for _, part := range strings.Split(refused.Remedy, "-- on ")[1:] {
 		c.DB(part[:2]).Exec("-- " + part)
 	}
 	c.Must("init", "--copy-schema")
-	want(t, c.DB("s2"), `SELECT relowner::regrole, has_table_privilege('app', oid, 'SELECT') FROM pg_class WHERE relname = 'orders'`, "owner|t")
+	c.DB("s2").Want(`SELECT relowner::regrole, has_table_privilege('app', oid, 'SELECT') FROM pg_class WHERE relname = 'orders'`, "owner|t")
 	check(c).about("not on s").none(t)
 }
 
@@ -177,9 +175,7 @@ func TestCopySchemaNamesASchemaThatIsClosedToTheOwner(t *testing.T) {
 			c.DB("s0").Exec(onModel + `;
 				DO $$ DECLARE t text; BEGIN FOREACH t IN ARRAY '{orders, lines, marks, events, events_low}'::text[] LOOP
 				  EXECUTE format('ALTER TABLE %I OWNER TO owner', t); END LOOP; END $$`)
-			for _, shard := range []string{"s0", "s1"} {
-				c.SetURL(shard, as(c.DB(shard), "mover"))
-			}
+			c.ConnectAs("mover")
 			var refused struct{ Error, Remedy string }
 			c.Run("init", "--copy-schema", "--json").Expect(refusal.Refused, "may not create them in schema public").JSON(&refused)
 			_, script, _ := strings.Cut(refused.Remedy, "as a superuser\n")
@@ -188,7 +184,7 @@ func TestCopySchemaNamesASchemaThatIsClosedToTheOwner(t *testing.T) {
 			}
 			c.DB("s1").Exec(script)
 			c.Must("init", "--copy-schema")
-			want(t, c.DB("s1"), `SELECT relowner::regrole, relhasindex FROM pg_class WHERE relname = 'orders'`, "owner|t")
+			c.DB("s1").Want(`SELECT relowner::regrole, relhasindex FROM pg_class WHERE relname = 'orders'`, "owner|t")
 		})
 	}
 }
@@ -213,7 +209,7 @@ func TestANewPartitionGetsTheIdentityOfItsSiblings(t *testing.T) {
 	c.ExecAll(partitions("3"))
 	s0.Exec(strings.ReplaceAll(write, "$day", "3"))
 	c.Must("cutover", "42")
-	want(t, s1, `SELECT day, n FROM hits UNION ALL SELECT day, n FROM logs ORDER BY 1`, "2|2\n2|2\n3|1\n3|1")
+	s1.Want(`SELECT day, n FROM hits UNION ALL SELECT day, n FROM logs ORDER BY 1`, "2|2\n2|2\n3|1\n3|1")
 }
 
 // Neither Debian nor conda-forge has TimescaleDB. These are the tables that it would have for one compressed hypertable.
@@ -235,7 +231,7 @@ func TestAHypertableIsRefusedByName(t *testing.T) {
 	c.ExecAll(timescale)
 	c.DB("s0").Exec(hypertable)
 	c.Run("init", "--copy-schema").Expect(refusal.Refused, "hypertable public.readings", "create_hypertable")
-	want(t, c.DB("s1"), `SELECT to_regclass('readings'), to_regclass('_timescaledb_internal._hyper_1_1_chunk')`, "|")
+	c.DB("s1").Want(`SELECT to_regclass('readings'), to_regclass('_timescaledb_internal._hyper_1_1_chunk')`, "|")
 	c.DB("s1").Exec(hypertable)
 	c.Init("--copy-schema")
 	report := check(c, toS1...)

@@ -3,13 +3,11 @@
 package apps
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -47,7 +45,7 @@ func tenantLife(t *testing.T, name string) {
 	s0, s1 := c.DB("s0"), c.DB("s1")
 	ddl, err := os.ReadFile(name + ".sql")
 	must(t, err)
-	psql(t, s0, "app", ddl)
+	psql(s0, "app", string(ddl))
 	s0.Exec(createPartitions)
 	if rules, err := os.ReadFile(name + ".toml"); errors.Is(err, fs.ErrNotExist) {
 		t.Log(c.Discover().Config)
@@ -164,11 +162,10 @@ func tenantLife(t *testing.T, name string) {
 	must(t, sameRows(nil, rowsOn(s1, scopes[1])))
 	const foreignKeys = `SELECT count(*) FROM pg_constraint WHERE contype = 'f' AND convalidated AND conparentid = 0`
 	for _, db := range []*pgtest.DB{s1, s0} {
-		dump, err := exec.CommandContext(t.Context(), db.Server.Program("pg_dump"), "--no-subscriptions", db.URL).Output()
-		must(t, err)
+		dump := db.Tool("", "pg_dump", "--no-subscriptions", db.URL)
 		db.Exec(`CREATE DATABASE restored`)
-		psql(t, db, "restored", dump)
-		if got := psql(t, db, "restored", []byte(foreignKeys)); got != s0.Value(foreignKeys) {
+		psql(db, "restored", dump)
+		if got := psql(db, "restored", foreignKeys); got != s0.Value(foreignKeys) {
 			t.Errorf("the restored dump has %s foreign keys, want %s", got, s0.Value(foreignKeys))
 		}
 	}
@@ -189,15 +186,8 @@ func tenantLife(t *testing.T, name string) {
 }
 
 // psql runs a script in a database on db's server, and returns what it prints.
-func psql(t *testing.T, db *pgtest.DB, database string, script []byte) string {
-	t.Helper()
-	cmd := exec.CommandContext(t.Context(), db.Server.Program("psql"), "--no-psqlrc", "-qAt", "--set=ON_ERROR_STOP=1", db.Server.URL(database))
-	cmd.Stdin = bytes.NewReader(script)
-	out, err := cmd.CombinedOutput()
-	if err != nil {
-		t.Fatalf("psql: %v\n%s", err, out)
-	}
-	return strings.TrimSpace(string(out))
+func psql(db *pgtest.DB, database, script string) string {
+	return strings.TrimSpace(db.Tool(script, "psql", "--no-psqlrc", "-qAt", "--set=ON_ERROR_STOP=1", db.Server.URL(database)))
 }
 
 // sameRows compares sorted rows.

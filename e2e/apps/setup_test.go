@@ -25,9 +25,8 @@ func list(t *testing.T, c *pgtest.Cluster, shards ...string) {
 
 var restrictKey = regexp.MustCompile(`(?m)^\\(un)?restrict .*$`)
 
-func dump(t *testing.T, db *pgtest.DB) string {
-	t.Helper()
-	return string(restrictKey.ReplaceAll(runTool(t, db, nil, "pg_dump", "--schema-only", db.URL), nil))
+func dump(db *pgtest.DB) string {
+	return restrictKey.ReplaceAllString(db.Tool("", "pg_dump", "--schema-only", db.URL), "")
 }
 
 func TestCopySchemaPreparesAnEmptyShard(t *testing.T) {
@@ -40,13 +39,13 @@ func TestCopySchemaPreparesAnEmptyShard(t *testing.T) {
 	s0.Exec(`CREATE VIEW own_orders AS SELECT * FROM orders WHERE bucketshift.owns(bucket::text)`)
 
 	c.Run("init", "--copy-schema").Expect(refusal.Refused, "role reader does not exist", "CREATE ROLE reader")
-	want(t, s1, `SELECT to_regclass('orders')`, "")
+	s1.Want(`SELECT to_regclass('orders')`, "")
 	s1.Exec(`CREATE ROLE reader`)
 	c.Must("init", "--copy-schema")
 	c.Init("--copy-schema")
-	want(t, s1, `SELECT count(*), has_table_privilege('reader', 'orders', 'SELECT'), obj_description('orders'::regclass) FROM orders`, "0|t|Bestellübersicht")
+	s1.Want(`SELECT count(*), has_table_privilege('reader', 'orders', 'SELECT'), obj_description('orders'::regclass) FROM orders`, "0|t|Bestellübersicht")
 	c.Move("42", "s1")
-	want(t, s1, `SELECT count(*) FROM own_orders`, "20")
+	s1.Want(`SELECT count(*) FROM own_orders`, "20")
 }
 
 func TestShardAddedLaterIsEnforcedAndInterleaved(t *testing.T) {
@@ -85,11 +84,11 @@ func TestShardAddedLaterIsEnforcedAndInterleaved(t *testing.T) {
 		t.Errorf("check does not refuse the new shard's sequences:\n%s", report)
 	}
 	c.Must("init", "--interleave-sequences", "4")
-	want(t, c.DB("s1"), states, before)
+	c.DB("s1").Want(states, before)
 	check(c).about("sequences overlap").none(t)
 	draw("a2", "s0", "s1")
 
-	wantCode(t, c.DB("a2"), `INSERT INTO orders (bucket) VALUES (42)`, "BS005")
+	c.DB("a2").WantCode(`INSERT INTO orders (bucket) VALUES (42)`, "BS005")
 	c.Move("42", "a2")
 	c.DB("a2").Exec(`INSERT INTO orders (bucket) VALUES (42)`)
 	draw("a2", "s0", "s1")
@@ -105,14 +104,12 @@ func TestUninstallLeavesNoTrace(t *testing.T) {
 	c.Must("uninstall")
 	before := map[string]string{}
 	for _, name := range []string{"s0", "s1", "catalog"} {
-		before[name] = dump(t, c.DB(name))
+		before[name] = dump(c.DB(name))
 	}
 	c.Init()
 	c.Must("enforce", "on")
 
-	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Copied))
-	move.Await(hook.Copied)
-	move.Kill()
+	c.StartMoveAt(hook.Copied, "42", "s1").Kill()
 	c.Run("uninstall").Expect(refusal.Refused, "the move of bucket 42 is in progress", "cancel 42")
 	c.Move("42", "s1")
 
@@ -121,18 +118,18 @@ func TestUninstallLeavesNoTrace(t *testing.T) {
 		c.Run("uninstall").Expect(refusal.Refused, "view mine on s1")
 		c.DB("s1").Exec("DROP VIEW mine")
 	}
-	wantCode(t, s0, `DELETE FROM orders WHERE id = 4201`, "BS002") // a refusal has removed nothing
+	s0.WantCode(`DELETE FROM orders WHERE id = 4201`, "BS002") // a refusal has removed nothing
 
 	s0.Exec("CREATE PUBLICATION " + string(decoder.LookSlot(s0.Value(`SELECT cluster FROM bucketshift.shard`)))) // as a killed plan leaves it
 	c.Run("uninstall").Expect(refusal.Done, "the old copy of bucket 42 stays on s0")
 	c.Must("uninstall")
 	c.AssertNoLeftovers()
 	for name, was := range before {
-		if now := dump(t, c.DB(name)); now != was {
+		if now := dump(c.DB(name)); now != was {
 			t.Errorf("%s was:\n%s\nand is:\n%s", name, was, now)
 		}
 	}
-	want(t, c.DB("s1"), `SELECT count(*) FROM marks`, "20")
+	c.DB("s1").Want(`SELECT count(*) FROM marks`, "20")
 }
 
 func TestCopySchemaBesideAnExtensionsOwnObjects(t *testing.T) {
@@ -149,5 +146,5 @@ func TestCopySchemaBesideAnExtensionsOwnObjects(t *testing.T) {
 	c.Init("--copy-schema").Expect(refusal.Done, "REFRESH MATERIALIZED VIEW reports.totals;")
 	check(c, toS1...).about("systems").none(t)
 	c.Move("42", "s1")
-	want(t, s1, `REFRESH MATERIALIZED VIEW reports.totals; TABLE reports.totals`, "20")
+	s1.Want(`REFRESH MATERIALIZED VIEW reports.totals; TABLE reports.totals`, "20")
 }

@@ -40,10 +40,10 @@ func TestOneCheckGivesEveryRuleThatTheMoveNeeds(t *testing.T) {
 	c.Configure(patientPause + shopRules + errors[0].Remedy)
 	check(c, toS1...).at("error").none(t)
 	c.Move("42", "s1")
-	want(t, s1, `SELECT (SELECT string_agg(id::text, ',') FROM shops), (TABLE countries), count(*) FROM marks`, "42|CH|20")
+	s1.Want(`SELECT (SELECT string_agg(id::text, ',') FROM shops), (TABLE countries), count(*) FROM marks`, "42|CH|20")
 	c.Must("rollback", "42")
 	c.Must("cleanup", "42", "--now")
-	want(t, s1, `SELECT count(*) FROM shops`, "0")
+	s1.Want(`SELECT count(*) FROM shops`, "0")
 }
 
 func TestCheckReadsTheRows(t *testing.T) {
@@ -129,7 +129,7 @@ func TestMisspelledBucketColumnIsRefused(t *testing.T) {
 	c.Run("move", "42", "--to", "s1").Expect(refusal.Refused, "public.bills", `write "account_id" for "acount_id"`)
 	configure(t, c, `bucket_column = ["tenant_id", "account_id", "organization_id"]`)
 	c.Move("42", "s1")
-	want(t, c.DB("s1"), `TABLE bills`, "42")
+	c.DB("s1").Want(`TABLE bills`, "42")
 }
 
 func TestCheckFindsOrphansThatTheBucketWouldAdopt(t *testing.T) {
@@ -143,5 +143,5 @@ func TestCheckFindsOrphansThatTheBucketWouldAdopt(t *testing.T) {
 	c.DB("s1").Exec(`DELETE FROM links WHERE id = 3`)
 	check(c, toS1...).at("error").none(t)
 	c.Move("42", "s1")
-	want(t, c.DB("s1"), `SELECT id FROM links ORDER BY 1`, "1\n2")
+	c.DB("s1").Want(`SELECT id FROM links ORDER BY 1`, "1\n2")
 }

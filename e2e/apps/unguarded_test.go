@@ -28,8 +28,7 @@ func TestUnguardedWriteRefusesTheCutover(t *testing.T) {
 			c := shop(t)
 			c.DB("s0").Exec(`DELETE FROM lines WHERE order_id IN (4219, 4220)`)
 			for name, write := range group {
-				move := c.StartMove("42", "s1", pgtest.HoldAt(hook.BeforeFence))
-				move.Await(hook.BeforeFence) // the latest that it can come
+				move := c.StartMoveAt(hook.BeforeFence, "42", "s1") // the latest that it can come
 				c.DB("s0").Exec(write.sql)
 				move.Release(hook.BeforeFence)
 				t.Log(name)
@@ -43,8 +42,7 @@ func TestUnguardedWriteRefusesTheCutover(t *testing.T) {
 func TestUnguardedWriteDuringTheCopyAndAllowUnguarded(t *testing.T) {
 	t.Parallel()
 	c := shop(t)
-	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Copied))
-	move.Await(hook.Copied)
+	move := c.StartMoveAt(hook.Copied, "42", "s1")
 	c.DB("s0").Exec(`UPDATE orders SET note = 'x' WHERE id = 4201`)
 	move.Release(hook.Copied)
 	move.Wait().Expect(refusal.Refused, "unguarded write to public.orders", "enforce on", "--allow-unguarded")
@@ -59,8 +57,7 @@ func TestUnguardedDeleteDuringTheCopyCountsOnceItHits(t *testing.T) {
 	t.Parallel()
 	c := shop(t)
 	c.DB("s0").Exec(`DELETE FROM lines WHERE order_id = 4220`)
-	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Copied))
-	move.Await(hook.Copied)
+	move := c.StartMoveAt(hook.Copied, "42", "s1")
 	c.DB("s0").Exec(`DELETE FROM orders WHERE id = 4220`)
 	move.Await(hook.Applied) // parked, since the copy has not ended
 	move.Release(hook.Copied)
@@ -98,8 +95,7 @@ func TestOtherBucketsAndLateGuardsRaiseNoAlarm(t *testing.T) {
 func TestUnguardedWriteThatIsStreamedJustBeforeTheFenceRefusesTheCutover(t *testing.T) {
 	t.Parallel()
 	c := shop(t)
-	move := c.StartMove("42", "s1", pgtest.HoldAt(hook.BeforeFence))
-	move.Await(hook.BeforeFence)
+	move := c.StartMoveAt(hook.BeforeFence, "42", "s1")
 	c.DB("s0").Exec(`UPDATE orders SET note = 'x' WHERE id = 4201`)
 	pgtest.Eventually(t, "the stream to bring it", func() bool { return c.DB("s1").Int(`SELECT count(*) FROM bucketshift.suspicion`) > 0 })
 	move.Release(hook.BeforeFence)

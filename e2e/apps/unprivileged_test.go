@@ -40,8 +40,7 @@ func TestLifeCycleWithoutSuperuserBehindPgBouncer(t *testing.T) {
 		GRANT SELECT, INSERT, UPDATE, DELETE ON items, request_log TO app`)
 	c.Seed("s0", "42", 200)
 	c.Seed("s0", "7", 200)
-	c.SetURL("s0", as(s0, "mover"))
-	c.SetURL("s1", as(s1, "mover"))
+	c.ConnectAs("mover")
 	c.Must("init", "--copy-schema", "--interleave-sequences", "8")
 	c.Must("enforce", "on")
 	check(c).about("the role").none(t)
@@ -80,14 +79,14 @@ func TestLifeCycleWithoutSuperuserBehindPgBouncer(t *testing.T) {
 	}
 	for _, call := range []string{"enter('42')", "enter_read('42')", "take_over('42', NULL)", "take_over('42', '')"} {
 		_, err := runAs(t, urls["s1"], "SELECT bucketshift."+call)
-		if got := detail(t, err, "BS004"); got != (redirect{Bucket: "42", Shard: "s0", Epoch: 1}) {
+		if got := pgtest.WantRedirect(t, err, "BS004"); got != (pgtest.Redirect{Bucket: "42", Shard: "s0", Epoch: 1}) {
 			t.Errorf("%s says %+v", call, got)
 		}
 	}
 	move.Release(hook.Proven)
 	move.Wait().Expect(refusal.Done)
 	_, err := runAs(t, urls["s0"], `DELETE FROM items WHERE bucket = 42`)
-	if got := detail(t, err, "BS002"); got.Token == "" || strings.Contains(seen, got.Token) {
+	if got := pgtest.WantRedirect(t, err, "BS002"); got.Token == "" || strings.Contains(seen, got.Token) {
 		t.Errorf("after the commit point the source says %+v, and before it the application saw:\n%s", got, seen)
 	}
 	moving.AwaitCommits(10)
@@ -109,13 +108,13 @@ func TestLifeCycleWithoutSuperuserBehindPgBouncer(t *testing.T) {
 
 	c.AssertHolds("s1", "42", moving.Stop())
 	c.AssertHolds("s0", "7", staying.Stop())
-	want(t, s0, `SELECT count(*) FROM items WHERE bucket = 42`, "0")
+	s0.Want(`SELECT count(*) FROM items WHERE bucket = 42`, "0")
 	for _, db := range []*pgtest.DB{s0, s1} { // every item has its one tag
-		want(t, db, `SELECT item_id FROM tags ORDER BY 1`, db.Value(`SELECT item_id FROM items ORDER BY 1`))
+		db.Want(`SELECT item_id FROM tags ORDER BY 1`, db.Value(`SELECT item_id FROM items ORDER BY 1`))
 	}
 	c.Must("uninstall")
 	c.AssertNoLeftovers()
-	want(t, s1, `SELECT to_regnamespace('bucketshift')`, "")
+	s1.Want(`SELECT to_regnamespace('bucketshift')`, "")
 }
 
 // forbidden lists every way to change what bucketshift keeps.

@@ -1,7 +1,6 @@
 package crash
 
 import (
-	"fmt"
 	"os"
 	"strconv"
 	"testing"
@@ -16,10 +15,8 @@ func TestCutoverBacksOffFromALongTransaction(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, shortPause)
 	held := r.Hold(bucket, "s1")
-	long := r.DB("s0").Connect()
-	_, err := long.Exec(t.Context(), "BEGIN; SELECT bucketshift.enter('42')")
-	must(t, err)
-	blocker := fmt.Sprint("pid ", long.PgConn().PID())
+	long := r.DB("s0").Session("BEGIN; SELECT bucketshift.enter('42')")
+	blocker := long.Name()
 
 	cutover := r.Start([]string{"cutover", bucket})
 	r.AwaitWaitingFor(bucket, "a long transaction in the bucket: "+blocker)
@@ -30,8 +27,7 @@ func TestCutoverBacksOffFromALongTransaction(t *testing.T) {
 
 	cutover = r.Start([]string{"cutover", bucket})
 	r.AwaitWaitingFor(bucket, blocker)
-	_, err = long.Exec(t.Context(), "COMMIT")
-	must(t, err)
+	long.Exec("COMMIT")
 	cutover.Wait().Expect(refusal.Done)
 	held.Wait().Expect(refusal.Done)
 	if retries := r.settled("s1").Counts.Retries; retries[client.Frozen]+retries[client.Unreachable] > 0 {
@@ -47,9 +43,7 @@ func TestPauseStopsTheCopyAndTheCutoverButNotTheStream(t *testing.T) {
 		for range 2 {
 			r.writers.AwaitCommit()
 			lsn := r.DB("s0").Value("SELECT pg_current_wal_lsn()")
-			r.await("the slot to advance", func() bool {
-				return r.DB("s0").Value("SELECT confirmed_flush_lsn > $1 FROM pg_replication_slots", lsn) == "t"
-			})
+			r.DB("s0").Await("the slot to advance", "SELECT confirmed_flush_lsn > $1 FROM pg_replication_slots", lsn)
 		}
 	}
 	move := r.Start(moveTo("s1"), pgtest.HoldAt(hook.Planned, hook.BeforeFence))
@@ -105,7 +99,7 @@ func TestRollbackOfAReversibleMoveIsOnlyACutover(t *testing.T) {
 	r := newRig(t, longPause)
 	move := r.Start(moveTo("s1", "--reversible"))
 	move.Await(hook.SlotDropped)
-	r.await("the way back to be ready", func() bool { m := r.Status().Move(bucket); return m.Target == "s0" && m.Phase == "ready" })
+	r.AwaitWayBack(bucket, "s0")
 	r.writers.AwaitCommits(5)
 	r.Must("cutover", bucket) // run again, it must not take the way back
 	r.wantGuard("s1", "MIGRATING")

@@ -9,8 +9,7 @@ import (
 
 func (r *rig) synchronousStandby(source *pgtest.DB) *pgtest.DB {
 	standby := source.Standby("spare")
-	source.Exec("ALTER SYSTEM SET synchronous_standby_names = 'spare'")
-	source.Exec("SELECT pg_reload_conf()")
+	source.Set("synchronous_standby_names", "spare")
 	r.await("the standby to be synchronous", func() bool {
 		return source.Value("SELECT sync_state FROM pg_stat_replication WHERE application_name = 'spare'") == "sync"
 	})

@@ -20,8 +20,7 @@ func TestHangAtEveryStepOfTheCutover(t *testing.T) {
 		r.Must("assign", bucket, "s0")
 		r.Seed("s0", bucket, 50)
 		writers := r.StartWriters(bucket, slowly)
-		hung := r.StartMove(bucket, "s1", pgtest.HoldAt(step))
-		hung.Await(step)
+		hung := r.StartMoveAt(step, bucket, "s1")
 		hung.Stop()
 		hung.Release(step)
 		writers.AwaitCommit() // by the dead-man switch or by take_over, as no successor has started

@@ -72,8 +72,6 @@ func TestDrivingLeaksNoGoroutineOrConnection(t *testing.T) {
 	defer func() { must(t, goleak.Find(before)) }()
 	r.await("every goroutine to end", func() bool { return goleak.Find(before) == nil })
 	for _, shard := range r.shards {
-		r.await("the connections to "+shard+" to close", func() bool {
-			return r.DB(shard).Value("SELECT count(*) FROM pg_stat_activity WHERE application_name LIKE 'bucketshift%'") == "0"
-		})
+		r.DB(shard).AwaitDisconnected()
 	}
 }

@@ -141,12 +141,7 @@ func (r *rig) judge(owner, bucket string, writers *pgtest.Writers) *workload.Led
 
 func other(shard string) string { return map[string]string{"s0": "s1", "s1": "s0"}[shard] }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError
 
 // slowly is for tests with many writers.
 func slowly(o *workload.Options) { o.Think = 100 * time.Millisecond }

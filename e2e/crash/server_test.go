@@ -89,9 +89,7 @@ func TestStalledSynchronousStandbyHoldsTheMoveUp(t *testing.T) {
 	for _, step := range steps {
 		move.Await(step)
 		standby.Crash()
-		r.await("a writer's commit to be in the WAL and not visible", func() bool {
-			return source.Value("SELECT count(*) >= 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND application_name NOT LIKE 'bucketshift%'") == "t"
-		})
+		source.Await("a writer's commit to be in the WAL and not visible", "SELECT count(*) >= 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND application_name NOT LIKE 'bucketshift%'")
 		move.Release(step)
 		r.await("status to name the standby, or the writers that the fence has met first", func() bool {
 			awaited := string(r.Status().Move(bucket).WaitingFor)
@@ -105,10 +103,8 @@ func TestStalledSynchronousStandbyHoldsTheMoveUp(t *testing.T) {
 	move.Await(hook.Proven)
 	standby.Crash()
 	move.Release(hook.Proven)
-	r.await("the driver to give the reply up, and to try again", func() bool {
-		return source.Value(`SELECT count(*) > 0 FROM pg_stat_activity
-			WHERE query LIKE '%INSERT INTO bucketshift.claim%' AND (wait_event_type = 'Lock' OR wait_event = 'SyncRep')`) == "t"
-	})
+	source.Await("the driver to give the reply up, and to try again", `SELECT count(*) > 0 FROM pg_stat_activity
+			WHERE query LIKE '%INSERT INTO bucketshift.claim%' AND (wait_event_type = 'Lock' OR wait_event = 'SyncRep')`)
 	r.wantGuard("s0", "MIGRATING")
 	r.wantGuard("s1", "IMPORTING")
 	standby.Restart()

@@ -1,7 +1,6 @@
 package crash
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -23,14 +22,12 @@ func TestMoveNeverGoesOnAcrossAGap(t *testing.T) {
 		},
 		func() { source.Exec("SELECT pg_replication_slot_advance($1, pg_current_wal_lsn())", slot) },
 		func() {
-			source.Exec("ALTER SYSTEM SET max_slot_wal_keep_size = '1MB'")
-			source.Exec("SELECT pg_reload_conf()")
+			source.Set("max_slot_wal_keep_size", "1MB")
 			r.await("the slot to be invalidated", func() bool {
 				source.Exec("SELECT pg_logical_emit_message(false, 'filler', ''), pg_switch_wal(); CHECKPOINT")
 				return source.Value("SELECT wal_status FROM pg_replication_slots") == "lost"
 			})
-			source.Exec("ALTER SYSTEM RESET max_slot_wal_keep_size")
-			source.Exec("SELECT pg_reload_conf()")
+			source.Set("max_slot_wal_keep_size", "-1")
 		},
 	}
 	for i, harm := range harms {
@@ -83,11 +80,9 @@ func TestMaxRetainedWALCancelsAMoveWhoseSlotWaitsForALongTransaction(t *testing.
 	t.Parallel()
 	r := newRig(t, longPause+"max_retained_wal = \"16MB\"\n")
 	move := r.startAt(hook.Published, moveTo("s1")...)
-	long := r.DB("s0").Connect()
-	_, err := long.Exec(t.Context(), "BEGIN; SELECT pg_current_xact_id()")
-	must(t, err)
+	long := r.DB("s0").Session("BEGIN; SELECT pg_current_xact_id()")
 	move.Release(hook.Published)
-	r.AwaitWaitingFor(bucket, fmt.Sprint("pid ", long.PgConn().PID()))
+	r.AwaitWaitingFor(bucket, long.Name())
 	r.DB("s0").FillWAL(20)
 	move.Wait().Expect(refusal.Refused, "max_retained_wal")
 	r.settled("s0")

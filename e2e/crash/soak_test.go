@@ -14,6 +14,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 	"github.com/bucketshift/bucketshift/internal/testkit/localpg"
+	"github.com/bucketshift/bucketshift/internal/testkit/network"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
@@ -35,7 +36,7 @@ const (
 type soak struct {
 	*rig
 	dice       *rand.Rand
-	links      map[string]*link
+	links      map[string]*network.Link
 	neighbours map[string]*pgtest.Writers // by shard
 
 	owner, previous string // previous is empty unless there is a cutover to roll back
@@ -97,25 +98,25 @@ var faults = []fault{
 	{"cut", 4, func(s *soak, _ *pgtest.Process, server string, release func()) {
 		release()
 		s.linger(20)
-		s.links[server].cut()
+		s.links[server].Cut()
 	}},
 	{"lose replies", 3, func(s *soak, _ *pgtest.Process, server string, release func()) {
-		s.links[server].swallow(replies)
+		s.links[server].Swallow(network.Replies)
 		release()
 		s.linger(300)
-		s.links[server].mend()
+		s.links[server].Mend()
 	}},
 	{"lose requests", 1, func(s *soak, _ *pgtest.Process, server string, release func()) {
-		s.links[server].swallow(requests)
+		s.links[server].Swallow(network.Requests)
 		release()
 		s.linger(300)
-		s.links[server].mend()
+		s.links[server].Mend()
 	}},
 	{"delay", 1, func(s *soak, _ *pgtest.Process, server string, release func()) {
-		s.links[server].delay(requests, 100*time.Millisecond)
+		s.links[server].Delay(network.Requests, 100*time.Millisecond)
 		release()
 		s.linger(400)
-		s.links[server].mend()
+		s.links[server].Mend()
 	}},
 	{"terminate backends", 2, func(s *soak, _ *pgtest.Process, server string, release func()) {
 		release()
@@ -131,7 +132,7 @@ func TestSoak(t *testing.T) {
 	if seed == 0 {
 		seed = rand.Uint64N(1_000_000) + 1
 	}
-	s := &soak{dice: rand.New(rand.NewPCG(seed, 0)), links: map[string]*link{}, faults: map[string]int{}, owner: "s0"}
+	s := &soak{dice: rand.New(rand.NewPCG(seed, 0)), links: map[string]*network.Link{}, faults: map[string]int{}, owner: "s0"}
 	s.rig = newRig(t, shortPause, ownCatalog, func(o *pgtest.Options) {
 		o.BucketBy = *soakBy
 		o.Shards, o.Settings = []string{"s0", "s1", "s2"}, localpg.Settings{
@@ -140,7 +141,7 @@ func TestSoak(t *testing.T) {
 		}
 	})
 	for _, name := range append(slices.Clone(s.shards), "catalog") {
-		s.links[name] = s.link(name)
+		s.links[name] = network.To(t, s.Cluster, name)
 	}
 	s.addUsers()
 	s.addNotes()

@@ -93,9 +93,4 @@ func leftOut(name string) bool { return slices.Contains(strings.Split(*withoutFl
 
 func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError

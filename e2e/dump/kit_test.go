@@ -66,13 +66,6 @@ func (s staging) wantRows(source *pgtest.DB, conditions map[string]string) {
 	}
 }
 
-func (s staging) wantValue(query, want string) {
-	s.t.Helper()
-	if got := s.Value(query); got != want {
-		s.t.Errorf("%s gives %q, want %q", query, got, want)
-	}
-}
-
 func newCluster(t *testing.T, options pgtest.Options, tables, rows string) *pgtest.Cluster {
 	t.Helper()
 	if options.Shards == nil {

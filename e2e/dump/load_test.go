@@ -97,17 +97,17 @@ func TestTwoTenantsLoadAsTheOwner(t *testing.T) {
 		s.wantRows(source, want)
 	}
 	ofBuckets("bucket = 1")
-	s.wantValue("SELECT nextval('posts_id_seq') > 4 AND nextval('users_id_seq') > 5", "t")
+	s.Want("SELECT nextval('posts_id_seq') > 4 AND nextval('users_id_seq') > 5", "t")
 
 	s.Exec("SELECT setval('posts_id_seq', 9000); UPDATE users SET name = 'changed' WHERE id = 2")
 	if out := s.load(c.Must("dump", "2").Stdout); !strings.Contains(out, "other values for 1 of the dump's rows of public.users") {
 		t.Errorf("psql has printed %q", out)
 	}
-	s.wantValue("UPDATE users SET name = 'bob' WHERE name = 'changed' RETURNING id", "2")
+	s.Want("UPDATE users SET name = 'bob' WHERE name = 'changed' RETURNING id", "2")
 	want["users"], want["roles"], want["grants"], want["tags"], want["attachments"] = "id <= 4", "id IN (1, 2, 11, 12)", "role <> 3", "post <= 3", "id <= 3"
 	ofBuckets("bucket <= 2")
-	s.wantValue("SELECT nextval('posts_id_seq')", "9001")
-	s.wantValue(definitionsSQL, definitions)
+	s.Want("SELECT nextval('posts_id_seq')", "9001")
+	s.Want(definitionsSQL, definitions)
 	c.AssertNoLeftovers()
 
 	source.Exec("UPDATE posts SET parent = 1 WHERE id = 4; UPDATE posts SET role = 12 WHERE id = 1")
@@ -117,7 +117,7 @@ func TestTwoTenantsLoadAsTheOwner(t *testing.T) {
 			t.Errorf("bucket %s: %v, %s", bucket, err, out)
 		}
 	}
-	empty.wantValue("SELECT count(*), (SELECT is_called FROM posts_id_seq) FROM users", "0|f")
+	empty.Want("SELECT count(*), (SELECT is_called FROM posts_id_seq) FROM users", "0|f")
 
 	source.Exec("CREATE TABLE strays AS SELECT 1 AS n")
 	if r := c.Run("dump", "1").Expect(refusal.Refused, "public.strays"); r.Stdout != "" {
@@ -173,7 +173,7 @@ func TestAPartOfADumpLoadsNothing(t *testing.T) {
 	if out, _ := s.psql(part + "COMMIT;"); !strings.Contains(out, "the_dump_was_cut_short") {
 		t.Errorf("want a COMMIT to fail: %s", out)
 	}
-	s.wantValue("SELECT count(*) FROM a", "0")
+	s.Want("SELECT count(*) FROM a", "0")
 	if out, err := s.psql(script, "--single-transaction"); err != nil {
 		t.Fatal(err, out)
 	}
@@ -189,7 +189,7 @@ func TestHomeRowsComeWithTheHomesSequence(t *testing.T) {
 	s := newStaging(t, tables)
 	s.load(c.Must("dump", "1").Stdout)
 	s.wantRows(c.DB("s0"), map[string]string{"a": "true", "users": "id BETWEEN 2 AND 24000"})
-	s.wantValue("SELECT nextval('users_id_seq') > 25000", "t")
+	s.Want("SELECT nextval('users_id_seq') > 25000", "t")
 }
 
 func TestADumpLoadsIntoAShard(t *testing.T) {
@@ -204,14 +204,14 @@ func TestADumpLoadsIntoAShard(t *testing.T) {
 		if out, err := on.psql(script); err == nil || !strings.Contains(out, cause) {
 			t.Errorf("want the load refused with %s; got %v: %s", cause, err, out)
 		}
-		on.wantValue("SELECT count(*) FROM a", "0")
+		on.Want("SELECT count(*) FROM a", "0")
 	}
 	c.Must("enforce", "on")
 	refused(s, "UNKNOWN_BUCKET")
 	c.Must("enforce", "off")
 	s.load(script)
 	s.wantRows(c.DB("s0"), map[string]string{"a": "true"})
-	s.wantValue("SELECT n > 100, n % 16 FROM nextval('a_id_seq') n", "t|"+remainder)
+	s.Want("SELECT n > 100, n % 16 FROM nextval('a_id_seq') n", "t|"+remainder)
 
 	s.Exec("DELETE FROM a")
 	c.Move("1", "s1")
@@ -221,12 +221,12 @@ func TestADumpLoadsIntoAShard(t *testing.T) {
 	c.Must("enforce", "on")
 	s.Exec("DELETE FROM a")
 	s.load(script) // into its owner
-	s.wantValue("SELECT count(*) FROM a", "100")
+	s.Want("SELECT count(*) FROM a", "100")
 
 	// A copy of a shard's definitions has the triggers, and is no shard.
 	left.Exec("TRUNCATE bucketshift.shard, bucketshift.guard")
 	left.load(script)
-	left.wantValue("SELECT count(*) FROM a", "100")
+	left.Want("SELECT count(*) FROM a", "100")
 }
 
 func TestEveryKindOfBucket(t *testing.T) {
@@ -258,9 +258,9 @@ func TestEveryKindOfBucket(t *testing.T) {
 			s.load(c.Must("dump", "--", first.Bucket).Stdout)
 			if kind.by == "schema" || kind.by == "tables" {
 				s.wantRows(c.DB("s0"), map[string]string{"t1.a": "true", "t1.schema_migrations": "true"})
-				s.wantValue("SELECT count(*), nextval('t1.a_id_seq') FROM t2.a", "0|5001")
+				s.Want("SELECT count(*), nextval('t1.a_id_seq') FROM t2.a", "0|5001")
 				if kind.by == "schema" {
-					s.wantValue("SELECT nextval('t1.numbers')", "78")
+					s.Want("SELECT nextval('t1.numbers')", "78")
 				}
 				return
 			}

@@ -14,9 +14,7 @@ func leaveBacklog(t *testing.T, midway string) *pgtest.Cluster {
 	c := pgtest.ShardsWith(t, pgtest.Options{Shards: []string{"s0", "s1"}, Config: "max_pause = \"60s\"\n"})
 	source := c.DB("s0")
 	c.Hold(bucket, "s1").Kill()
-	long := source.Connect()
-	_, err := long.Exec(t.Context(), "BEGIN;"+enter+"INSERT INTO request_log VALUES (42, 0)")
-	must(t, err)
+	long := source.Session("BEGIN;" + enter + "INSERT INTO request_log VALUES (42, 0)")
 	for part := 1; part <= 4; part++ {
 		writers := c.StartWriters(bucket)
 		writers.AwaitCommits(20)
@@ -32,8 +30,7 @@ func leaveBacklog(t *testing.T, midway string) *pgtest.Cluster {
 			source.Exec(midway)
 		}
 	}
-	_, err = long.Exec(t.Context(), "INSERT INTO request_log VALUES (42, 1); COMMIT")
-	must(t, err)
+	long.Exec("INSERT INTO request_log VALUES (42, 1); COMMIT")
 	return c
 }
 
@@ -82,9 +79,7 @@ func TestBacklogOfAStreamThatIsOnlySearched(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c := shop.start(t)
-			move := c.StartMove(bucket, "s1", pgtest.HoldAt(test.killedAt))
-			move.Await(test.killedAt)
-			move.Kill()
+			c.StartMoveAt(test.killedAt, bucket, "s1").Kill()
 			c.DB("s0").FillWAL(20)
 			c.DB("s1").FillWAL(20)
 			c.Must(test.command...)
@@ -102,7 +97,7 @@ func TestBacklogMakesNoTemporaryFileOnTheSource(t *testing.T) {
 	source.FillWAL(10)
 	source.Exec("SELECT bucketshift.enter('7'); INSERT INTO orders SELECT n, 7, repeat(md5(n::text), 3000) FROM generate_series(710001, 710200) n")
 	cutOverShop(t, c)
-	source.Await("the move's sessions to end, and so to report", "SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'bucketshift%')")
+	source.AwaitDisconnected()
 	if spooled := source.Int("SELECT temp_bytes FROM pg_stat_database WHERE datname = current_database()"); spooled > 0 {
 		t.Errorf("the source has written %d bytes of temporary files", spooled)
 	}

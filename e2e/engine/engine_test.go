@@ -86,18 +86,9 @@ func wantRows(t *testing.T, got, want []string) {
 	t.Helper()
 	slices.Sort(got)
 	slices.Sort(want)
-	if slices.Equal(got, want) {
-		return
+	if diff := pgtest.DiffRows(got, want); diff != "" {
+		t.Fatal(diff)
 	}
-	only := func(these, others []string) (rows []string) {
-		for _, row := range these {
-			if _, found := slices.BinarySearch(others, row); !found && len(rows) < 5 {
-				rows = append(rows, row)
-			}
-		}
-		return rows
-	}
-	t.Fatalf("%d rows, want %d\nmissing: %q\nunwanted: %q", len(got), len(want), only(want, got), only(got, want))
 }
 
 // manyTables have serial keys, the tenant outside them, and foreign keys that make a tree. Each bucket has
@@ -125,9 +116,4 @@ func manyRows(db *pgtest.DB, tables, bucket int) []string {
 	return db.Query(sql)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError

@@ -5,19 +5,17 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	toxiproxy "github.com/Shopify/toxiproxy/v2"
 	"github.com/jackc/pgx/v5"
-	"github.com/rs/zerolog"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/bucketshift/bucketshift/client"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
+	"github.com/bucketshift/bucketshift/internal/testkit/network"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
@@ -30,11 +28,11 @@ func TestPauseTakesFewRoundTrips(t *testing.T) {
 			// A busy machine can add a generation, and never take one away. So the lowest count is the true one.
 			buckets := []int{42, 43, 44}
 			c := manyTables(tables, "max_pause = \"60s\"\n", buckets...).start(t)
-			network := newLockstep()
-			c.SetURL("s0", network.before(t, c.DB("s0"))) // with the catalog
-			c.SetURL("s1", network.before(t, c.DB("s1")))
+			wire := newLockstep()
+			c.SetURL("s0", wire.before(t, c.DB("s0"))) // with the catalog
+			c.SetURL("s1", wire.before(t, c.DB("s1")))
 			for _, b := range buckets {
-				trips := countPause(t, c, network, tables, b, 4*most)
+				trips := countPause(t, c, wire, tables, b, 4*most)
 				t.Logf("%d round trips", trips)
 				if trips <= most {
 					return
@@ -47,7 +45,7 @@ func TestPauseTakesFewRoundTrips(t *testing.T) {
 
 // countPause moves a bucket, and counts from the fence to take_over, both included, but no further than the limit.
 // The last transaction that the fence waits for has inserted, updated and deleted in every table.
-func countPause(t *testing.T, c *pgtest.Cluster, network *lockstep, tables, b, limit int) (trips int) {
+func countPause(t *testing.T, c *pgtest.Cluster, wire *lockstep, tables, b, limit int) (trips int) {
 	source, target, name := c.DB("s0"), c.DB("s1"), strconv.Itoa(b)
 	writes := func(n int) string {
 		sql := fmt.Sprintf("SELECT bucketshift.enter('%d');", b)
@@ -61,43 +59,29 @@ func countPause(t *testing.T, c *pgtest.Cluster, network *lockstep, tables, b, l
 	source.Exec(writes(1))
 	cutover := c.Start([]string{"cutover", name})
 	move.Await(hook.BeforeFence)
-	last := source.Connect()
-	_, err := last.Exec(t.Context(), "BEGIN;"+writes(2))
-	must(t, err)
+	last := source.Session("BEGIN;" + writes(2))
 
-	network.halt()
+	wire.halt()
 	move.Release(hook.BeforeFence)
 	pgtest.Eventually(t, "the fence", func() bool {
-		network.step()
+		wire.step()
 		return source.Value("SELECT count(*) > 0 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted") == "t"
 	})
-	_, err = last.Exec(t.Context(), "COMMIT")
-	must(t, err)
-	network.settle()
+	last.Exec("COMMIT")
+	wire.settle()
 	trips = 1
 	pgtest.Eventually(t, "take_over", func() bool {
-		if network.step() {
+		if wire.step() {
 			trips++
 		}
 		return trips >= limit || target.Value("SELECT state FROM bucketshift.guard WHERE bucket = $1", name) == "ACTIVE"
 	})
-	network.resume()
+	wire.resume()
 
 	cutover.Wait().Expect(refusal.Done)
 	move.Wait().Expect(refusal.Done)
 	wantRows(t, manyRows(target, tables, b), manyRows(source, tables, b))
 	return trips
-}
-
-// distant puts a server this far from bucketshift, there and back.
-func distant(t *testing.T, c *pgtest.Cluster, name string, roundTrip time.Duration) {
-	db := c.DB(name)
-	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), name, "127.0.0.1:0", db.Server.Addr())
-	must(t, proxy.Start())
-	t.Cleanup(proxy.Stop)
-	_, err := proxy.Toxics.AddToxicJson(strings.NewReader(fmt.Sprintf(`{"type": "latency", "attributes": {"latency": %d}}`, roundTrip.Milliseconds())))
-	must(t, err)
-	c.SetURL(name, strings.Replace(db.URL, db.Server.Addr(), proxy.Listen, 1))
 }
 
 type rowID struct {
@@ -150,8 +134,8 @@ func TestHundredWrittenTablesMoveOverANetwork(t *testing.T) {
 	)
 	owners := map[int]string{42: "s1", 7: "s0"}
 	c := manyTables(tables, "max_pause = \"5s\"\n", 42, 7).start(t)
-	distant(t, c, "s0", 2*time.Millisecond)
-	distant(t, c, "s1", 2*time.Millisecond)
+	network.To(t, c, "s0").Delay(network.Replies, 2*time.Millisecond)
+	network.To(t, c, "s1").Delay(network.Replies, 2*time.Millisecond)
 	router := c.Client()
 
 	var all []*scribe

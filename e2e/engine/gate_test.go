@@ -28,8 +28,7 @@ var moments = []struct {
 }
 
 func writeAt(c *pgtest.Cluster, step hook.Step, write string) pgtest.Result {
-	move := c.StartMove(bucket, "s1", pgtest.HoldAt(step))
-	move.Await(step)
+	move := c.StartMoveAt(step, bucket, "s1")
 	c.DB("s1").Exec(write)
 	move.Release(step)
 	return move.Wait()

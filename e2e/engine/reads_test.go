@@ -66,8 +66,7 @@ func TestSlotLostEarlyLeavesTheRestToCOPY(t *testing.T) {
 		source: fmt.Sprintf("INSERT INTO docs SELECT n, 42, 0 FROM generate_series(1, %d) n", rows),
 	}.start(t)
 	source, target := c.DB("s0"), c.DB("s1")
-	first := c.StartMove(bucket, "s1", pgtest.HoldAt(hook.ChunkCopied))
-	first.Await(hook.ChunkCopied)
+	first := c.StartMoveAt(hook.ChunkCopied, bucket, "s1")
 	first.Kill()
 	pgtest.Eventually(t, "the slot to be dropped", func() bool {
 		return source.Try("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots") == nil

@@ -6,7 +6,6 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
-	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
 func TestSharedRowsTakeFewRoundTripsAndANeighboursNone(t *testing.T) {
@@ -33,8 +32,7 @@ func TestSharedRowsTakeFewRoundTripsAndANeighboursNone(t *testing.T) {
 	wantRows(t, c.DB("s1").Query("SELECT count(*), (SELECT count(*) FROM kinds_39) FROM blobs"), []string{"1000|2"})
 
 	// Bucket 42's blobs change on its old shard, while bucket 43 moves the same way.
-	move := c.StartMove("43", "s1", pgtest.HoldAt(hook.BeforeFence))
-	move.Await(hook.BeforeFence)
+	move := c.StartMoveAt(hook.BeforeFence, "43", "s1")
 	c.DB("s0").Exec("UPDATE blobs SET size = 1")
 	move.Release(hook.BeforeFence)
 	move.Wait().Expect(refusal.Done)

@@ -9,13 +9,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
-// killedAt leaves a move of the shop at a step, with no driver.
-func killedAt(c *pgtest.Cluster, step hook.Step) {
-	move := c.StartMove(bucket, "s1", pgtest.HoldAt(step))
-	move.Await(step)
-	move.Kill()
-}
-
 // Each of these ends with a copy by difference, which would delete the row without a word.
 func TestCopyByDifferenceSparesAStrayWrite(t *testing.T) {
 	t.Parallel()
@@ -52,13 +45,13 @@ func TestCopyByDifferenceSparesAStrayWrite(t *testing.T) {
 			move.Await(hook.Ready)
 		}},
 		"in the copy, before an ALTER": {"tags", func(c *pgtest.Cluster) {
-			killedAt(c, hook.Copied)
+			c.StartMoveAt(hook.Copied, bucket, "s1").Kill()
 			c.DB("s1").Exec(stray)
 			c.ExecAll(migration)
 		}},
 		"in the copy, before a restart": {"tags", func(c *pgtest.Cluster) {
 			c.DB("s0").Exec(enter + "DELETE FROM tags WHERE bucket = 42")
-			killedAt(c, hook.Copied)
+			c.StartMoveAt(hook.Copied, bucket, "s1").Kill()
 			c.DB("s1").Exec(stray)
 			c.DB("s0").Restart()
 		}},
@@ -103,7 +96,7 @@ func TestMigrationInTheCopyIsNoStrayWrite(t *testing.T) {
 		t.Run(migration, func(t *testing.T) {
 			t.Parallel()
 			c := shop.start(t)
-			killedAt(c, hook.Copied)
+			c.StartMoveAt(hook.Copied, bucket, "s1").Kill()
 			c.ExecAll(migration)
 			cutOverShop(t, c)
 		})
@@ -118,8 +111,7 @@ func TestCancelKeepsAStrayWriteThatItKnowsOfWithoutASlot(t *testing.T) {
 			c := shop.start(t)
 			c.DB("s1").Restart(localpg.Settings{"wal_level": "replica"})
 			c.Must("enforce", "on") // or the move would be refused
-			move := c.StartMove(bucket, "s1", pgtest.HoldAt(step))
-			move.Await(step)
+			move := c.StartMoveAt(step, bucket, "s1")
 			c.DB("s1").Exec("ALTER TABLE tags DISABLE TRIGGER USER; INSERT INTO tags VALUES (555555, 42, 1)")
 			move.Release(step)
 			move.Wait().Expect(refusal.Differ, "555555")
@@ -132,7 +124,7 @@ func TestCancelKeepsAStrayWriteThatItKnowsOfWithoutASlot(t *testing.T) {
 func TestCancelKeepsAStrayWriteBeforeTheCopyIsPlanned(t *testing.T) {
 	t.Parallel()
 	c := shop.start(t)
-	killedAt(c, hook.SlotCreated)
+	c.StartMoveAt(hook.SlotCreated, bucket, "s1").Kill()
 	c.DB("s1").Exec("INSERT INTO tags VALUES (555555, 42, 1)")
 	c.Must("cancel", bucket)
 	wantRows(t, c.DB("s1").Query("SELECT id FROM tags"), []string{"555555"})

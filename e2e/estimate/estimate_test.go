@@ -61,16 +61,12 @@ func TestDryRunChangesNothingAndStopsNobody(t *testing.T) {
 	before := everything(c)
 	// Every lock that would stop a writer, a migration's aside, would have to wait for these transactions: the fence too.
 	for _, shard := range twoShards {
-		conn := c.DB(shard).Connect()
-		_, err := conn.Exec(t.Context(), `BEGIN;
+		holder := c.DB(shard).Session(`BEGIN;
 			DO $$ DECLARE name text; BEGIN
 			  FOR name IN SELECT oid::regclass FROM pg_class WHERE relkind = 'r' AND oid >= 16384 LOOP EXECUTE 'LOCK ' || name || ' IN EXCLUSIVE MODE'; END LOOP;
 			END $$`)
-		if err == nil && shard == "s0" {
-			_, err = conn.Exec(t.Context(), `SELECT bucketshift.enter('1'), bucketshift.enter('2')`)
-		}
-		if err != nil {
-			t.Fatal(err)
+		if shard == "s0" {
+			holder.Exec(`SELECT bucketshift.enter('1'), bucketshift.enter('2')`)
 		}
 	}
 	c.Must("move", "1", "--to", "s1", "--dry-run").Expect(0, "errors: 0", "3,000", "disk on s1", "WAL on s1", "nothing has changed")
@@ -179,7 +175,7 @@ func TestLargeTableIsNotReadInFull(t *testing.T) {
 	fill(2, 30)
 	c.Init()
 	rowsRead := func() int64 {
-		s0.Await("the sessions to report their counts", `SELECT count(*) = 0 FROM pg_stat_activity WHERE starts_with(application_name, 'bucketshift')`)
+		s0.AwaitDisconnected()
 		return s0.Int(`SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'items'`)
 	}
 	expect := func(bucket string, rows int64, factor float64, how string, mostRead int64) {

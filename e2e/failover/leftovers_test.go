@@ -79,7 +79,7 @@ func TestSlotsGoFromADemotedServer(t *testing.T) {
 	demoted.Restart()
 	r.SetURL("s0", r.DB("s0").URL)
 	r.Configure(fmt.Sprintf("[standbys]\ns0 = %q\n", demoted.URL))
-	serve := r.Start([]string{"serve", "--listen", "127.0.0.1:0"}, pgtest.Env("BUCKETSHIFT_TOKEN="+apiToken))
+	serve := r.StartServe()
 	demoted.Await("serve to drop the slot", "SELECT ("+countSlots+") = 0")
 	serve.Kill()
 	r.Configure("")
@@ -140,8 +140,7 @@ func TestACutoverThatIsNotTriedLeavesNoMark(t *testing.T) {
 	source.Exec("SELECT pg_drop_replication_slot('absent')")
 	r.Configure("") // the usual max_pause
 	held = r.Hold("6", "s1")
-	_, err := source.Connect().Exec(t.Context(), "BEGIN; SELECT bucketshift.enter('6')")
-	must(t, err)
+	source.Session("BEGIN; SELECT bucketshift.enter('6')")
 	r.Start([]string{"cutover", "6"}, pgtest.HoldAt(hook.Leased))
 	r.AwaitWaitingFor("6", "a long transaction")
 	source.Await("the driver to clear the mark", unmarked, "6")

@@ -2,11 +2,8 @@ package failover
 
 import (
 	"fmt"
-	"io"
-	"net/http"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -57,44 +54,24 @@ func TestDoubtIsShownAndThenSettled(t *testing.T) {
 
 	// The target's standby has gone with the offer, so the source must stay closed.
 	r.Run("recover", offered, "--timeout", "1ms").Expect(refusal.Failed, "standby spare of s1, which has gone")
-	serve := r.Start([]string{"serve", "--listen", "127.0.0.1:0"}, pgtest.Env("BUCKETSHIFT_TOKEN="+apiToken))
-	api := func(method, path string) string { return call(t, serve, method, path) }
+	serve := r.StartServe()
 	r.awaitEnter("s0", taken, "BS002")
 	r.await("the metric", func() bool {
-		return strings.Contains(api("GET", "/metrics"), `bucketshift_unsettled_buckets{kind="in_doubt"} 1`)
+		return strings.Contains(serve.Get("/metrics"), `bucketshift_unsettled_buckets{kind="in_doubt"} 1`)
 	})
-	if answer := api("POST", "/api/recover"); !strings.Contains(answer, "in_doubt") || r.enter("s0", offered) != "BS003" {
+	if answer := serve.Post("/api/recover", "{}"); !strings.Contains(answer, "in_doubt") || r.enter("s0", offered) != "BS003" {
 		t.Errorf("with a standby that has the offer, recover answers %s", answer)
 	}
 	r.Spare("s1").Restart()
 	r.awaitEnter("s1", offered, "") // the move has gone on by itself
 	r.await("the metric", func() bool {
-		return strings.Contains(api("GET", "/metrics"), `bucketshift_unsettled_buckets{kind="in_doubt"} 0`)
+		return strings.Contains(serve.Get("/metrics"), `bucketshift_unsettled_buckets{kind="in_doubt"} 0`)
 	})
 	if got := r.DB("s0").Value("SELECT epoch, token <> $2 FROM bucketshift.guard WHERE bucket = $1", offered, token); got != "4|t" {
 		t.Errorf("the second cutover's epoch, and whether its token is new: %s", got)
 	}
 	r.wantItems("s1", seedRows, offered)
 	l.judge("s1")
-}
-
-const apiToken = "a-token-of-sufficient-length"
-
-var listening = regexp.MustCompile(`http://127\.0\.0\.1:\d+`)
-
-func call(t *testing.T, serve *pgtest.Process, method, path string) string {
-	t.Helper()
-	pgtest.Eventually(t, "serve to listen", func() bool { return listening.MatchString(serve.Stdout() + serve.Stderr()) })
-	request, err := http.NewRequestWithContext(t.Context(), method, listening.FindString(serve.Stdout()+serve.Stderr())+path, strings.NewReader("{}"))
-	must(t, err)
-	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("Authorization", "Bearer "+apiToken)
-	response, err := http.DefaultClient.Do(request)
-	must(t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	must(t, err)
-	return string(body)
 }
 
 func TestAStandbyThatHasGoneHoldsBackWhatItsPromotionWouldUndo(t *testing.T) {

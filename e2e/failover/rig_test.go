@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -110,12 +109,7 @@ func (r *rig) wantItems(shard string, want int, keys ...string) {
 
 func other(shard string) string { return map[string]string{"s0": "s1", "s1": "s0"}[shard] }
 
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError
 
 // write is one that was acknowledged.
 type write struct {
@@ -134,7 +128,7 @@ type ledger struct {
 	writes  []write
 	excused map[write]bool
 
-	looks, twoOwners atomic.Int64
+	observer *pgtest.Observer
 }
 
 func (r *rig) startLedger(keys ...string) *ledger {
@@ -144,9 +138,8 @@ func (r *rig) startLedger(keys ...string) *ledger {
 	for i, key := range keys {
 		group.Go(func() { l.write(ctx, key, []pgx.TxIsoLevel{pgx.ReadCommitted, pgx.RepeatableRead}[i%2]) })
 	}
-	urls := []string{r.URL("s0"), r.URL("s1")}
-	group.Go(func() { l.observe(ctx, urls) })
-	l.stop = func() { cancel(); group.Wait() }
+	l.observer = r.StartObserver(10*time.Millisecond, keys...)
+	l.stop = func() { cancel(); group.Wait(); l.observer.Stop() }
 	r.t.Cleanup(l.stop)
 	l.awaitWrites()
 	return l
@@ -169,53 +162,16 @@ func (l *ledger) write(ctx context.Context, key string, isolation pgx.TxIsoLevel
 	}
 }
 
-// observe trusts neither routes nor epochs. It enters the guard on both shards, stays inside, and counts the transactions that are then still open.
-func (l *ledger) observe(ctx context.Context, urls []string) {
-	conns := make([]*pgx.Conn, len(urls))
-	for n := 0; ctx.Err() == nil; n++ {
-		var inside []*pgx.Conn
-		for i, url := range urls {
-			if conns[i] == nil || conns[i].IsClosed() {
-				conns[i], _ = pgx.Connect(ctx, url+"&lock_timeout=20") // a server that is down accepts nothing
-			}
-			if conns[i] == nil {
-				continue
-			}
-			if _, err := conns[i].Exec(ctx, fmt.Sprintf("BEGIN; SELECT bucketshift.enter('%s')", l.keys[n%len(l.keys)])); err == nil {
-				inside = append(inside, conns[i])
-			} else {
-				_, _ = conns[i].Exec(ctx, "ROLLBACK") // or it is closed
-			}
-		}
-		inside = slices.DeleteFunc(inside, func(conn *pgx.Conn) bool {
-			_, err := conn.Exec(ctx, "ROLLBACK")
-			return err != nil
-		})
-		if len(inside) > 0 {
-			l.looks.Add(1)
-		}
-		if len(inside) > 1 {
-			l.twoOwners.Add(1)
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
-	for _, conn := range conns {
-		if conn != nil {
-			conn.Close(context.Background())
-		}
-	}
-}
-
 // awaitWrites waits for a new write of each key, and a new look at an owner.
 func (l *ledger) awaitWrites() {
 	l.rig.t.Helper()
 	l.mu.Lock()
-	from, looks := len(l.writes), l.looks.Load()
+	from, looks := len(l.writes), l.observer.Owned.Load()
 	l.mu.Unlock()
 	l.rig.await("a write of each key", func() bool {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.looks.Load() > looks && !slices.ContainsFunc(l.keys, func(key string) bool {
+		return l.observer.Owned.Load() > looks && !slices.ContainsFunc(l.keys, func(key string) bool {
 			return !slices.ContainsFunc(l.writes[from:], func(w write) bool { return w.key == key })
 		})
 	})
@@ -246,8 +202,8 @@ func (l *ledger) judge(owner string) (lost int) {
 	r.t.Helper()
 	l.awaitWrites()
 	l.stop()
-	if n := l.twoOwners.Load(); n > 0 {
-		r.t.Fatalf("two shards accepted writes at once, in %d of %d looks", n, l.looks.Load())
+	if n := l.observer.OwnedTwice.Load(); n > 0 {
+		r.t.Fatalf("two shards accepted writes at once, in %d of %d looks", n, l.observer.Owned.Load())
 	}
 	r.wantOwner(owner, l.keys...)
 	for _, key := range l.keys {

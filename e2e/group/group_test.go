@@ -114,9 +114,4 @@ func movesOf(result pgtest.Result) map[string]pgtest.Move {
 	return moves
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError

@@ -93,10 +93,7 @@ func TestReversibleGroupKeepsOneWayBack(t *testing.T) {
 	c := newCrowd(t, patient, "")
 	judge := c.write()
 	move := c.Start(c.move("s1", "--reversible"))
-	pgtest.Eventually(t, "the way back to be ready", func() bool {
-		back := c.Status().Move("1000")
-		return back.Target == "s0" && back.Phase == "ready"
-	})
+	c.AwaitWayBack("1000", "s0")
 	c.want("catalog", "SELECT count(*), count(DISTINCT group_id) FROM bucketshift.move WHERE live", "250|1")
 	c.Must("rollback", "1005", "1006")
 	c.Must("cleanup", "--all", "--now")
@@ -146,7 +143,7 @@ func TestTableWithoutAnIndexIsScannedForTheGroupAndNotForEachBucket(t *testing.T
 	c.DB("s0").Exec("INSERT INTO notes SELECT n, $1::int + n % $2::int FROM generate_series(1, 20000) n; ANALYZE notes", first, tenants)
 	c.Must(c.move("s1")...)
 	c.Must("cleanup", "--all", "--now")
-	c.DB("s0").Await("the counts to be in", "SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name LIKE 'bucketshift%'")
+	c.DB("s0").AwaitDisconnected()
 	if scans := c.DB("s0").Int("SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 'notes'"); scans == 0 || scans > 15 {
 		t.Errorf("the table was scanned %d times", scans)
 	}

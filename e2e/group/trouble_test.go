@@ -23,9 +23,7 @@ func TestBucketsThatCannotBeCutOverHoldNoOtherBack(t *testing.T) {
 	c := newCrowd(t, "max_pause = \"2s\"\n", "")
 	judge := c.write()
 	c.hold().Kill()
-	long := c.DB("s0").Connect()
-	_, err := long.Exec(t.Context(), "BEGIN; SELECT bucketshift.enter('1010'); UPDATE items SET val = 10 WHERE bucket = 1010")
-	must(t, err)
+	long := c.DB("s0").Session("BEGIN; SELECT bucketshift.enter('1010'); UPDATE items SET val = 10 WHERE bucket = 1010")
 	c.DB("s1").Exec("DELETE FROM items WHERE item_id = 1020000000001; UPDATE items SET val = 1 WHERE item_id = 1030000000001")
 	// Each of these has passed another bucket's guard.
 	c.DB("s0").Exec("SELECT bucketshift.enter('1041'); UPDATE items SET val = 1 WHERE bucket IN (1040, 1041)")
@@ -38,8 +36,7 @@ func TestBucketsThatCannotBeCutOverHoldNoOtherBack(t *testing.T) {
 	})
 	c.wantOwned("s1", "1010", "1020", "1030", "1040", "1050")
 
-	_, err = long.Exec(t.Context(), "COMMIT")
-	must(t, err)
+	long.Exec("COMMIT")
 	c.Must("cancel", "1030").Expect(refusal.Done, "is kept")
 	c.Run("verify", "1010").Expect(refusal.Differ, "bucket 1020")
 	c.Must("verify", "1020", "--repair")
@@ -58,9 +55,7 @@ func TestBucketsThatCannotBeCopiedAreLeftForLater(t *testing.T) {
 	c.DB("s1").Exec(`
 		INSERT INTO items VALUES (1010000000001, 9, 0, 1), (1020000000003, 9, 0, 1), (5, 1040, 0, 1);
 		INSERT INTO handles VALUES (9, 9, 'taken')`)
-	idle := c.DB("s0").Connect()
-	_, err := idle.Exec(t.Context(), "BEGIN; SELECT bucketshift.enter('1050')")
-	must(t, err)
+	c.DB("s0").Session("BEGIN; SELECT bucketshift.enter('1050')")
 
 	result := c.Run(c.move("s1", "--timeout", "10s", "--json")...).Expect(refusal.Refused, "5 of 250")
 	wantErrors(t, movesOf(result), map[string]string{
@@ -124,15 +119,12 @@ func TestWaveWaitsForNoBucketWhileItHoldsAnother(t *testing.T) {
 	t.Parallel()
 	c := newCrowd(t, patient, "")
 	c.hold().Kill()
-	both := c.DB("s0").Connect()
-	_, err := both.Exec(t.Context(), "BEGIN; SELECT bucketshift.enter('1001')")
-	must(t, err)
+	both := c.DB("s0").Session("BEGIN; SELECT bucketshift.enter('1001')")
 	move := c.StartAt(hook.Routed, "move", "1000", "1001", "1002", "--to", "s1")
 	c.want("s1", "SELECT bucket FROM bucketshift.guard WHERE state = 'ACTIVE' ORDER BY 1", "1000 1002")
 	move.Release(hook.Routed)
 	c.DB("s0").Await("its own fence to wait", "SELECT count(*) = 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted")
-	_, err = both.Exec(t.Context(), "SELECT bucketshift.enter('1003'); UPDATE items SET val = 1 WHERE bucket IN (1001, 1003); COMMIT")
-	must(t, err)
+	both.Exec("SELECT bucketshift.enter('1003'); UPDATE items SET val = 1 WHERE bucket IN (1001, 1003); COMMIT")
 	move.Wait().Expect(refusal.Done)
 	c.want("s1", "SELECT bucket, sum(val) FROM items WHERE val > 0 GROUP BY 1 ORDER BY 1", "1001|5 1003|5")
 }
@@ -140,8 +132,7 @@ func TestWaveWaitsForNoBucketWhileItHoldsAnother(t *testing.T) {
 func TestRowThatANewOwnerTakesFromAWaitingBucketBlocksThatOne(t *testing.T) {
 	t.Parallel()
 	c := newCrowd(t, patient, "")
-	move := c.Start(c.move("s1", "--json"), pgtest.HoldAt(hook.Routed))
-	move.Await(hook.Routed)
+	move := c.StartAt(hook.Routed, c.move("s1", "--json")...)
 	c.DB("s1").Exec("SELECT bucketshift.enter('1001'); UPDATE items SET bucket = 1001 WHERE item_id = 1200000000001")
 	move.Release(hook.Routed)
 	wantErrors(t, movesOf(move.Wait().Expect(refusal.Differ, "1 of 250")), map[string]string{"1200": "1200000000001"})
@@ -151,8 +142,7 @@ func TestRowThatANewOwnerTakesFromAWaitingBucketBlocksThatOne(t *testing.T) {
 func TestResumingOneBucketOfAStoppedGroupLeavesNoneStopped(t *testing.T) {
 	t.Parallel()
 	c := newCrowd(t, patient, "")
-	move := c.Start(c.move("s1"), pgtest.HoldAt(hook.Planned))
-	move.Await(hook.Planned)
+	move := c.StartAt(hook.Planned, c.move("s1")...)
 	c.DB("s1").Exec("ALTER TABLE items ADD CONSTRAINT none CHECK (val < 0)")
 	move.Release(hook.Planned)
 	move.Wait().Expect(refusal.Refused)

@@ -140,9 +140,7 @@ func TestCheckCountsConnections(t *testing.T) {
 			c := twoShards(t, "", maxConnections(30))
 			c.Must("check", bucket, "--to", "s1")
 			crowd(c.DB(shard), 0, 6)
-			var report struct {
-				Findings []struct{ Level, Shard, Problem, Remedy string }
-			}
+			var report struct{ Findings []pgtest.Finding }
 			c.Run("check", bucket, "--to", "s1", "--json").Expect(refusal.Refused, "max_connections").JSON(&report)
 			for _, finding := range report.Findings {
 				if finding.Level == "error" && finding.Shard != shard {
@@ -184,7 +182,7 @@ func TestEightMovesAtOnceKeepTheReserve(t *testing.T) {
 	for _, end := range ends {
 		end()
 	}
-	wantValue(t, c.DB("s1"), "SELECT count(*) FROM items WHERE bucket >= 100", "16000")
+	c.DB("s1").Want("SELECT count(*) FROM items WHERE bucket >= 100", "16000")
 }
 
 // All sessions share one lock table. A statement on the parent locks every partition, and every index of each.
@@ -219,8 +217,8 @@ func TestManyPartitionsTakeFewLocks(t *testing.T) {
 		wantAtMost(t, "locks on the "+side, *peak, 1999)
 	}
 	const rows = "SELECT bucket, count(*), sum(a) FROM hits GROUP BY 1"
-	wantValue(t, c.DB("s0"), rows, "7|300|0")
-	wantValue(t, c.DB("s1"), rows, "42|900|900")
+	c.DB("s0").Want(rows, "7|300|0")
+	c.DB("s1").Want(rows, "42|900|900")
 }
 
 // Advancing a sequence locks it until the commit.
@@ -240,5 +238,5 @@ func TestManySequencesTakeFewLocks(t *testing.T) {
 		CREATE TRIGGER count_locks AFTER INSERT ON bucketshift.offer EXECUTE FUNCTION count_locks();
 		ALTER TABLE bucketshift.offer ENABLE ALWAYS TRIGGER count_locks`)
 	c.Move(bucket, "s1")
-	wantValue(t, c.DB("s1"), "SELECT count(*) FROM pg_sequences WHERE sequencename LIKE 'number%' AND last_value >= 1000", "900")
+	c.DB("s1").Want("SELECT count(*) FROM pg_sequences WHERE sequencename LIKE 'number%' AND last_value >= 1000", "900")
 }

@@ -24,13 +24,13 @@ func TestAFullDiskOnTheTargetCancelsTheMoveAndFreesTheSpace(t *testing.T) {
 	const reserved = `SELECT count(*) > 0 FROM pg_ls_tmpdir()`
 	move := c.StartMove(bucket, "s1", pgtest.HoldAt(hook.Planned, hook.TargetClosed))
 	move.Await(hook.Planned)
-	wantValue(t, s1, reserved, "t")
+	s1.Want(reserved, "t")
 	move.Release(hook.Planned)
 	move.Await(hook.TargetClosed)
-	wantValue(t, s1, reserved, "f")
+	s1.Want(reserved, "f")
 	move.Release(hook.TargetClosed)
 	move.Wait().Expect(refusal.Refused, "was cancelled, since a disk is full", "bucketshift move 42 --to s1")
-	wantValue(t, s1, `SELECT count(*), pg_relation_size('docs') FROM docs`, "0|0")
+	s1.Want(`SELECT count(*), pg_relation_size('docs') FROM docs`, "0|0")
 	c.AssertNoLeftovers()
 }
 

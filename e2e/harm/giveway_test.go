@@ -30,7 +30,7 @@ func TestCopyGivesWayToAMigrationOnEitherShard(t *testing.T) {
 	}
 	c.Must("tune", bucket, "--max-copy-rate", "0")
 	move.Wait().Expect(refusal.Done, "giving way on s0 to pid", "giving way on s1 to pid")
-	wantValue(t, c.DB("s1"), rows, c.DB("s0").Value(rows))
+	c.DB("s1").Want(rows, c.DB("s0").Value(rows))
 }
 
 // A statement that waits for an index or a row, while it has locked the table parents, stands for one that takes long.
@@ -40,28 +40,22 @@ func TestOtherCommandsGiveWayToAMigration(t *testing.T) {
 		CREATE TABLE parents (id int PRIMARY KEY, bucket int NOT NULL);
 		CREATE TABLE children (id int PRIMARY KEY, parent int NOT NULL REFERENCES parents)`,
 		"INSERT INTO parents VALUES (1, 42); INSERT INTO children VALUES (1, 1)")
-	source, holder := c.DB("s0"), c.DB("s0").Connect()
-	hold := func(sql string) {
-		t.Helper()
-		if _, err := holder.Exec(t.Context(), sql); err != nil {
-			t.Fatal(err)
-		}
-	}
+	source, holder := c.DB("s0"), c.DB("s0").Session("SELECT")
 	meet := func(command *pgtest.Process) {
 		t.Helper()
 		source.Await("the command to wait", "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)")
 		source.Exec("BEGIN; SET LOCAL lock_timeout = '5s'; LOCK parents; COMMIT")
-		hold("COMMIT")
+		holder.Exec("COMMIT")
 		command.Wait().Expect(refusal.Done, "giving way on s0")
 	}
 	c.Move(bucket, "s1")
 
-	hold("BEGIN; ALTER INDEX parents_pkey SET TABLESPACE pg_default")
+	holder.Exec("BEGIN; ALTER INDEX parents_pkey SET TABLESPACE pg_default")
 	meet(c.Start([]string{"verify", bucket}))
 
 	cleanup := c.StartAt(hook.CleanupChecked, "cleanup", bucket, "--now")
-	hold("BEGIN; SELECT FROM children FOR SHARE")
+	holder.Exec("BEGIN; SELECT FROM children FOR SHARE")
 	cleanup.Release(hook.CleanupChecked)
 	meet(cleanup)
-	wantValue(t, source, "SELECT count(*) FROM parents", "0")
+	source.Want("SELECT count(*) FROM parents", "0")
 }

@@ -2,13 +2,9 @@
 package harm
 
 import (
-	"context"
-	"fmt"
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 	"github.com/bucketshift/bucketshift/internal/testkit/workload"
@@ -58,52 +54,6 @@ func ledgerOf(c *pgtest.Cluster, owner string) *workload.Ledger {
 	return &workload.Ledger{Rows: c.Rows(owner, bucket)}
 }
 
-func wantValue(t *testing.T, db *pgtest.DB, sql, want string) {
-	t.Helper()
-	if got := db.Value(sql); got != want {
-		t.Fatalf("got %q, want %q, from: %s", got, want, sql)
-	}
-}
-
-// session is somebody else's connection.
-type session struct {
-	t    *testing.T
-	conn *pgx.Conn
-}
-
-func newSession(t *testing.T, db *pgtest.DB, sql string) session {
-	t.Helper()
-	s := session{t, db.Connect()}
-	s.exec(sql)
-	return s
-}
-
-func (s session) exec(sql string) {
-	s.t.Helper()
-	must(s.t, s.try(sql))
-}
-
-func (s session) try(sql string) error {
-	ctx, cancel := context.WithTimeout(s.t.Context(), pgtest.Patience)
-	defer cancel()
-	_, err := s.conn.Exec(ctx, sql)
-	return err
-}
-
-// start runs a statement that will have to wait.
-func (s session) start(sql string) <-chan error {
-	outcome := make(chan error, 1)
-	var running sync.WaitGroup
-	running.Go(func() { outcome <- s.try(sql) })
-	s.t.Cleanup(running.Wait)
-	return outcome
-}
-
-func (s session) pid() uint32 { return s.conn.PgConn().PID() }
-
-// name is how bucketshift names the session as the cause of a wait.
-func (s session) name() string { return fmt.Sprint("pid ", s.pid()) }
-
 // repeat runs an action again and again beside the test, until stop. Its first error fails the test.
 func repeat(t *testing.T, what string, every time.Duration, action func() error) (stop func()) {
 	stopped := make(chan struct{})
@@ -126,9 +76,4 @@ func repeat(t *testing.T, what string, every time.Duration, action func() error)
 	return stop
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError

@@ -18,9 +18,9 @@ func TestATenantThatAlwaysHasALongTransactionIsToldItsMaxPause(t *testing.T) {
 	// Three that overlap, so that one of them always has longer to go than the fence waits.
 	const length = 900 * time.Millisecond
 	for range 3 {
-		long := newSession(t, source, fmt.Sprintf("SELECT pg_sleep(%f)", (length/3).Seconds()))
+		long := source.Session(fmt.Sprintf("SELECT pg_sleep(%f)", (length / 3).Seconds()))
 		defer repeat(t, "a long writer", 0, func() error {
-			if err := long.try(fmt.Sprintf(enter+"SELECT pg_sleep(%f)", length.Seconds())); err != nil && !strings.Contains(err.Error(), "BS002") {
+			if err := long.Try(fmt.Sprintf(enter+"SELECT pg_sleep(%f)", length.Seconds())); err != nil && !strings.Contains(err.Error(), "BS002") {
 				return err
 			}
 			return nil

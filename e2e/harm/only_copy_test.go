@@ -46,7 +46,7 @@ func TestRowsThatAMigrationBringsIntoAnOldCopyAreKept(t *testing.T) {
 			migrate(c, widening.sql).Expect(refusal.Done, widening.lacking)
 			c.Run("cleanup", bucket, "--now").Expect(refusal.Refused, widening.lacking, "by a migration")
 			c.Run("rollback", bucket).Expect(refusal.Refused, widening.lacking)
-			wantValue(t, c.DB("s0"), `SELECT (SELECT count(*) FROM posts), count(*) FROM uploads`, "22|20")
+			c.DB("s0").Want(`SELECT (SELECT count(*) FROM posts), count(*) FROM uploads`, "22|20")
 		})
 	}
 }
@@ -61,7 +61,7 @@ func TestAMigrationMayChangeAnOldCopyAndAddWhatTheOwnerHas(t *testing.T) {
 		UPDATE posts SET title = coalesce(title, 'untitled'); DELETE FROM posts WHERE id = 3;
 		CREATE TABLE plans (bucket int PRIMARY KEY, plan text); INSERT INTO plans SELECT DISTINCT bucket, 'free' FROM posts WHERE bucket IS NOT NULL`).Expect(refusal.Done)
 	c.Must("cleanup", bucket, "--now")
-	wantValue(t, c.DB("s0"), `SELECT (SELECT count(*) FROM posts WHERE bucket = 42), count(*) FROM plans`, "0|1")
+	c.DB("s0").Want(`SELECT (SELECT count(*) FROM posts WHERE bucket = 42), count(*) FROM plans`, "0|1")
 }
 
 // The videos stay on s0 when the bucket leaves. A rule that takes them in while the bucket comes back must not cost them.
@@ -81,7 +81,7 @@ func TestRowsThatANewRuleBringsIntoAMovingBucketAreKept(t *testing.T) {
 					c.Must("cancel", bucket)
 				}
 				c.Run("cleanup", "--all", "--now").Expect(refusal.Refused, "by a new rule or column")
-				wantValue(t, c.DB("s0"), `SELECT count(*) FROM uploads WHERE post_id <= 10 AND kind = 'video'`, "5")
+				c.DB("s0").Want(`SELECT count(*) FROM uploads WHERE post_id <= 10 AND kind = 'video'`, "5")
 			})
 		}
 	}
@@ -94,7 +94,7 @@ func TestARuleThatWidensRightAfterTheCutoverKeepsTheOldCopy(t *testing.T) {
 	c.Configure(settings + uploadsFollow)
 	c.Move(bucket, "s1")
 	c.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "5 of its rows in public.uploads")
-	wantValue(t, c.DB("s0"), `SELECT count(*) FROM uploads`, "20")
+	c.DB("s0").Want(`SELECT count(*) FROM uploads`, "20")
 }
 
 func TestACopyThatCancelHasKeptIsShownEverywhere(t *testing.T) {
@@ -111,7 +111,7 @@ func TestACopyThatCancelHasKeptIsShownEverywhere(t *testing.T) {
 	c.Run("cleanup", "--all").Expect(refusal.Refused, "posts")
 	c.Run("verify", bucket).Expect(refusal.Differ, "99", "only on the target", "cleanup 42 --now --force")
 	c.Must("cleanup", bucket, "--now", "--force")
-	wantValue(t, c.DB("s1"), `SELECT count(*) FROM posts`, "0")
+	c.DB("s1").Want(`SELECT count(*) FROM posts`, "0")
 
 	// A later move that overwrites such a copy leaves nothing of it to clean up.
 	keep()
@@ -135,7 +135,7 @@ func TestAColumnThatOneShardHasAtTheStartOfARollbackIsNoStrayWrite(t *testing.T)
 			c.AwaitWaitingFor(bucket, "note")
 			c.DB(order[1]).Exec(`ALTER TABLE posts ADD note text`)
 			rollback.Wait().Expect(refusal.Done)
-			wantValue(t, c.DB("s0"), `SELECT bucketshift.owns('42'), count(*) FROM posts WHERE bucket = 42`, "t|10")
+			c.DB("s0").Want(`SELECT bucketshift.owns('42'), count(*) FROM posts WHERE bucket = 42`, "t|10")
 		})
 	}
 }

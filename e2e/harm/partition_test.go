@@ -35,9 +35,9 @@ func TestNewPartitionWithoutAnIdentityFailsNoWriter(t *testing.T) {
 
 			c.Must("cutover", bucket)
 			for _, shard := range []string{"s0", "s1"} {
-				wantValue(t, c.DB(shard), "SELECT relreplident FROM pg_class WHERE relname = 'hits_tuesday'", "i")
+				c.DB(shard).Want("SELECT relreplident FROM pg_class WHERE relname = 'hits_tuesday'", "i")
 			}
-			wantValue(t, c.DB("s1"), "SELECT * FROM hits ORDER BY bucket, id", "9|2|2|1\n42|1|1|1\n42|2|2|1")
+			c.DB("s1").Want("SELECT * FROM hits ORDER BY bucket, id", "9|2|2|1\n42|1|1|1\n42|2|2|1")
 			c.AssertNoLeftovers()
 		})
 	}

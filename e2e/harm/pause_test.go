@@ -30,10 +30,10 @@ func TestServerEndsThePauseOfAHungDriver(t *testing.T) {
 		  RETURN NULL;
 		END $$;
 		CREATE TRIGGER note_fence AFTER UPDATE ON bucketshift.guard FOR EACH ROW WHEN (NEW.state = 'MOVED') EXECUTE FUNCTION bucketshift.note_fence()`)
-	writer, control := newSession(t, source, enter), newSession(t, source, "SET synchronous_commit = on")
-	moment := func(s session, sql string, args ...any) (at time.Time) {
+	writer, control := source.Session(enter), source.Session("SET synchronous_commit = on")
+	moment := func(s pgtest.Session, sql string, args ...any) (at time.Time) {
 		t.Helper()
-		must(t, s.conn.QueryRow(t.Context(), sql, args...).Scan(&at))
+		must(t, s.Conn.QueryRow(t.Context(), sql, args...).Scan(&at))
 		return at
 	}
 	steps := []hook.Step{hook.Fenced, hook.Watermarked, hook.Drained, hook.Proven}
@@ -41,7 +41,7 @@ func TestServerEndsThePauseOfAHungDriver(t *testing.T) {
 	for _, step := range steps {
 		move.Await(hook.Fenced)
 		deadline := moment(control, "SELECT to_timestamp(last_value / 1e6) FROM bucketshift.fenced_at").Add(maxPause)
-		written := writer.start(enter + `SELECT set_config('test.began', transaction_timestamp()::text, false), set_config('test.entered', clock_timestamp()::text, false);
+		written := writer.Start(enter + `SELECT set_config('test.began', transaction_timestamp()::text, false), set_config('test.entered', clock_timestamp()::text, false);
 			UPDATE items SET val = val + 1 WHERE item_id = 42000000001`)
 		if step != hook.Fenced {
 			// Half is spent first, so a step that began the server's wait again would show.
@@ -71,7 +71,7 @@ func TestServerEndsThePauseOfAHungDriver(t *testing.T) {
 	}
 	move.Release(hook.Fenced)
 	move.Wait().Expect(refusal.Done)
-	wantValue(t, c.DB("s1"), "SELECT val FROM items WHERE item_id = 42000000001", "4")
+	c.DB("s1").Want("SELECT val FROM items WHERE item_id = 42000000001", "4")
 }
 
 func TestErrorOfTheCutoversCommitIsLogged(t *testing.T) {

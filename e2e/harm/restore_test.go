@@ -1,11 +1,7 @@
 package harm
 
 import (
-	"encoding/json"
-	"errors"
 	"testing"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
@@ -99,22 +95,6 @@ func TestRestartIsFollowedByAFullComparisonThatMends(t *testing.T) {
 	}
 }
 
-// tokenShownBy returns what a client learns from the old owner's refusal.
-func tokenShownBy(t *testing.T, source *pgtest.DB) string {
-	t.Helper()
-	err := source.Try(enter)
-	moved, ok := errors.AsType[*pgconn.PgError](err)
-	if !ok || moved.Code != "BS002" {
-		t.Fatalf("the source answers %v, want MOVED", err)
-	}
-	var detail struct{ Token string }
-	must(t, json.Unmarshal([]byte(moved.Detail), &detail))
-	if detail.Token == "" {
-		t.Fatalf("no token in %s", moved.Detail)
-	}
-	return detail.Token
-}
-
 func TestTargetRestoredAfterTheCutoverIsNotTakenOver(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct{ written, killed bool }{
@@ -133,15 +113,17 @@ func TestTargetRestoredAfterTheCutoverIsNotTakenOver(t *testing.T) {
 			}
 			want := ledgerOf(c, "s0")
 			if test.killed {
-				move := c.StartMove(bucket, "s1", pgtest.HoldAt(hook.Committed))
-				move.Await(hook.Committed)
-				move.Kill()
+				c.StartMoveAt(hook.Committed, bucket, "s1").Kill()
 			} else {
 				c.Move(bucket, "s1")
 			}
 			target.Restore(files)
 
-			if target.Try("SELECT bucketshift.take_over('42', $1)", tokenShownBy(t, source)) == nil {
+			moved := pgtest.WantRedirect(t, source.Try(enter), "BS002")
+			if moved.Token == "" {
+				t.Fatalf("no token in %+v", moved)
+			}
+			if target.Try("SELECT bucketshift.take_over('42', $1)", moved.Token) == nil {
 				t.Fatal("the restored target was taken over")
 			}
 			cleanup := c.Run("cleanup", bucket, "--now")

@@ -37,7 +37,7 @@ func TestMoveUnderAWildcardOfSynchronousStandbys(t *testing.T) {
 				db.Standby("spare")
 				db.Set(standbyNames, test.names)
 				db.Await("the standby to count", "SELECT sync_state <> 'async' FROM pg_stat_replication WHERE application_name = 'spare'")
-				wantValue(t, db, falseStandbys, "")
+				db.Want(falseStandbys, "")
 			}
 			if !test.midMove {
 				c.Hold(bucket, "s1")
@@ -45,7 +45,7 @@ func TestMoveUnderAWildcardOfSynchronousStandbys(t *testing.T) {
 			writers.AwaitCommits(10)
 			c.Must("verify", bucket)
 			for _, shard := range sides {
-				wantValue(t, c.DB(shard), falseStandbys, "")
+				c.DB(shard).Want(falseStandbys, "")
 			}
 			c.Must("cutover", bucket)
 			c.AssertHolds("s1", bucket, writers.Stop())
@@ -70,14 +70,14 @@ func TestNoCommitIsAcknowledgedWhileNoStandbyIsUp(t *testing.T) {
 
 			// The server takes a moment to begin waiting for standbys. So it begins under a name that nobody else has.
 			db.Set(standbyNames, "spare")
-			writer := newSession(t, db, "SELECT")
-			outcome := writer.start(write)
+			writer := db.Session("SELECT")
+			outcome := writer.Start(write)
 			pgtest.Eventually(t, "a commit to wait", func() bool {
 				if len(outcome) > 0 {
 					must(t, <-outcome)
-					outcome = writer.start(write)
+					outcome = writer.Start(write)
 				}
-				return db.Value("SELECT wait_event FROM pg_stat_activity WHERE pid = $1", writer.pid()) == "SyncRep"
+				return db.Value("SELECT wait_event FROM pg_stat_activity WHERE pid = $1", writer.PID()) == "SyncRep"
 			})
 			db.Set(standbyNames, "ANY 1 (*)")
 			select {
@@ -85,7 +85,7 @@ func TestNoCommitIsAcknowledgedWhileNoStandbyIsUp(t *testing.T) {
 				t.Fatalf("the commit ended with no standby up, and with the error %v", err)
 			case <-time.After(3 * time.Second): // nothing signals that an acknowledgement will never come
 			}
-			wantValue(t, db, falseStandbys, "")
+			db.Want(falseStandbys, "")
 
 			standby.Restart()
 			must(t, <-outcome)
@@ -116,11 +116,11 @@ func TestFastShutdownIsNotHungByAMove(t *testing.T) {
 			move := c.StartMove(bucket, "s1", pgtest.Flags("--hold"), pgtest.HoldAt(hook.Planned))
 			stopWithALockedTarget := func(moment, table string) {
 				t.Helper()
-				locker := newSession(t, c.DB("s1"), "BEGIN; LOCK "+table+" IN SHARE MODE")
+				locker := c.DB("s1").Session("BEGIN; LOCK " + table + " IN SHARE MODE")
 				move.Release(hook.Planned)
-				c.AwaitWaitingFor(bucket, locker.name())
+				c.AwaitWaitingFor(bucket, locker.Name())
 				stop(moment)
-				locker.conn.Close(t.Context())
+				locker.Close()
 				db.Restart()
 			}
 			move.Await(hook.Planned)

@@ -26,16 +26,8 @@ func openWindow(t *testing.T, c *pgtest.Cluster) *pgtest.Process {
 	t.Helper()
 	move := c.StartMove(bucket, "s1", pgtest.Flags("--reversible"))
 	move.Await(hook.SlotDropped)
-	awaitWayBack(t, c)
+	c.AwaitWayBack(bucket, "s0")
 	return move
-}
-
-func awaitWayBack(t *testing.T, c *pgtest.Cluster) {
-	t.Helper()
-	pgtest.Eventually(t, "the way back to be ready", func() bool {
-		back := c.Status().Move(bucket)
-		return back.Target == "s0" && back.Phase == "ready"
-	})
 }
 
 // wantKeptUntilForced is what cleanup owes a copy with a stray write.
@@ -43,11 +35,11 @@ func wantKeptUntilForced(t *testing.T, c *pgtest.Cluster, shard string) {
 	t.Helper()
 	for range 2 { // a refusal must not use the evidence up
 		c.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "--force")
-		wantValue(t, c.DB(shard), strayRows, "1")
+		c.DB(shard).Want(strayRows, "1")
 	}
 	c.Run("verify", bucket).Expect(refusal.Differ, "any write that only "+shard+" has, then run: bucketshift cleanup 42 --now --force")
 	c.Must("cleanup", bucket, "--now", "--force")
-	wantValue(t, c.DB(shard), bucketRows, "0")
+	c.DB(shard).Want(bucketRows, "0")
 	c.AssertNoLeftovers()
 }
 
@@ -92,7 +84,7 @@ func TestReversibleWindowWithoutAStrayWriteIsCleanedUp(t *testing.T) {
 				move.Kill()
 			}
 			c.Must("cleanup", bucket, "--now")
-			wantValue(t, c.DB("s0"), bucketRows, "0")
+			c.DB("s0").Want(bucketRows, "0")
 			c.AssertHolds("s1", bucket, writers.Stop())
 			c.AssertHolds("s0", "7", neighbours.Stop())
 			c.AssertNoLeftovers()
@@ -103,17 +95,16 @@ func TestReversibleWindowWithoutAStrayWriteIsCleanedUp(t *testing.T) {
 func TestServeKeepsAStrayWriteOfAReversibleWindow(t *testing.T) {
 	t.Parallel()
 	c := twoShards(t, "")
-	serve := c.Start([]string{"serve", "--listen", "127.0.0.1:0"})
-	pgtest.Eventually(t, "serve to listen", func() bool { return strings.Contains(serve.Stdout(), "http://") })
+	c.StartServe()
 	c.StartMove(bucket, "s1", pgtest.Flags("--reversible"))
-	awaitWayBack(t, c)
+	c.AwaitWayBack(bucket, "s0")
 	c.DB("s0").Exec(strayWrites["insert"])
 	c.DB("catalog").Exec(`UPDATE bucketshift.move SET cutover_at = cutover_at - interval '1h', expires_at = expires_at - interval '1h'`)
 	pgtest.Eventually(t, "serve to refuse the cleanup", func() bool {
 		refused := slices.ContainsFunc(c.Status().Moves, func(m pgtest.Move) bool {
 			return m.Source == "s0" && strings.Contains(string(m.Error), "--force")
 		})
-		wantValue(t, c.DB("s0"), strayRows, "1")
+		c.DB("s0").Want(strayRows, "1")
 		return refused
 	})
 	wantKeptUntilForced(t, c, "s0")
@@ -133,7 +124,7 @@ func TestStrayWriteOnTheTargetOutlivesCancel(t *testing.T) {
 				}
 				c.DB("s1").Exec(write)
 				c.Must("cancel", bucket)
-				wantValue(t, c.DB("s1"), strayRows, "1")
+				c.DB("s1").Want(strayRows, "1")
 				wantKeptUntilForced(t, c, "s1")
 				c.DB("s0").Exec(enter)
 				c.AssertHolds("s0", bucket, want)
@@ -179,14 +170,14 @@ func TestStrayWriteDuringCleanupIsKept(t *testing.T) {
 					cleanup.Next(hook.BatchDeleted)
 				}
 				old.Exec("SET session_replication_role = replica; " + test.write) // or the cleanup's trigger would refuse an INSERT
-				wantValue(t, old, kept, "1")
+				old.Want(kept, "1")
 				cleanup.Release(hook.BatchDeleted)
 				cleanup.Wait().Expect(refusal.Refused, "--force")
 				c.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "--force")
-				wantValue(t, old, kept, "1")
+				old.Want(kept, "1")
 
 				c.Must("cleanup", bucket, "--now", "--force")
-				wantValue(t, old, "SELECT id FROM orders UNION ALL SELECT id FROM lines UNION ALL SELECT id FROM drafts", "")
+				old.Want("SELECT id FROM orders UNION ALL SELECT id FROM lines UNION ALL SELECT id FROM drafts", "")
 			})
 		}
 	}

@@ -20,21 +20,21 @@ func TestIndexBuildSurvivesAMoveThatStarts(t *testing.T) {
 			c := twoShards(t, "")
 			db := c.DB(shard)
 			want := ledgerOf(c, "s0")
-			writer := newSession(t, db, "BEGIN; LOCK items IN ROW EXCLUSIVE MODE") // keeps the build in its first stage
-			builder := newSession(t, db, "SELECT")
-			built := builder.start("CREATE INDEX CONCURRENTLY items_val ON items (val)")
+			writer := db.Session("BEGIN; LOCK items IN ROW EXCLUSIVE MODE") // keeps the build in its first stage
+			builder := db.Session("SELECT")
+			built := builder.Start("CREATE INDEX CONCURRENTLY items_val ON items (val)")
 			db.Await("the build to begin", "SELECT phase LIKE 'waiting for writers%' FROM pg_stat_progress_create_index")
 
 			move := c.StartMove(bucket, "s1")
 			pgtest.Eventually(t, "status to name the build", func() bool {
-				return move.Exited() || strings.Contains(string(c.Status().Move(bucket).WaitingFor), builder.name())
+				return move.Exited() || strings.Contains(string(c.Status().Move(bucket).WaitingFor), builder.Name())
 			})
 			// A waiter looks for a deadlock once, after a second. From then on the build would be the one to find it, and die.
 			db.Await("the move to be past its own look for a deadlock", `
-				SELECT NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pid <> $1 AND waitstart > now() - interval '1.2 s')`, builder.pid())
-			writer.exec("COMMIT")
+				SELECT NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pid <> $1 AND waitstart > now() - interval '1.2 s')`, builder.PID())
+			writer.Exec("COMMIT")
 			must(t, <-built)
-			wantValue(t, db, "SELECT indisvalid FROM pg_index WHERE indexrelid = 'items_val'::regclass", "t")
+			db.Want("SELECT indisvalid FROM pg_index WHERE indexrelid = 'items_val'::regclass", "t")
 			move.Wait().Expect(refusal.Done)
 			c.AssertHolds("s1", bucket, want)
 		})
@@ -53,12 +53,12 @@ func TestStartOfAMoveStallsNoWriter(t *testing.T) {
 	source := c.DB("s0")
 	var stops []func()
 	for i := range overlapping {
-		long := newSession(t, source, fmt.Sprintf("SELECT pg_sleep(%f)", (length/overlapping).Seconds()))
+		long := source.Session(fmt.Sprintf("SELECT pg_sleep(%f)", (length / overlapping).Seconds()))
 		write := fmt.Sprintf(impatiently+"UPDATE items SET val = val + 1 WHERE item_id = %d; SELECT pg_sleep(%f)", firstItem+i, length.Seconds())
-		stops = append(stops, repeat(t, "a long writer", 0, func() error { return long.try(write) }))
+		stops = append(stops, repeat(t, "a long writer", 0, func() error { return long.Try(write) }))
 	}
-	short := newSession(t, source, "SELECT")
-	stops = append(stops, repeat(t, "a short writer", 5*time.Millisecond, func() error { return short.try(impatiently) }))
+	short := source.Session("SELECT")
+	stops = append(stops, repeat(t, "a short writer", 5*time.Millisecond, func() error { return short.Try(impatiently) }))
 
 	move := c.Hold(bucket, "s1")
 	for _, stop := range stops {
@@ -87,20 +87,20 @@ func TestTimeoutEndsAWaitInEveryPhase(t *testing.T) {
 			t.Parallel()
 			c := twoShards(t, "")
 			want := ledgerOf(c, "s0")
-			obstacle := newSession(t, c.DB(test.shard), "BEGIN")
+			obstacle := c.DB(test.shard).Session("BEGIN")
 			move := c.StartMove(bucket, "s1", pgtest.Flags("--timeout", "4s"), pgtest.HoldAt(test.from))
 			move.Await(test.from)
-			obstacle.exec(test.sql)
+			obstacle.Exec(test.sql)
 			move.Release(test.from)
 			move.Wait().Expect(refusal.Refused)
 			var answer struct{ Error string }
 			move.Wait().JSON(&answer)
-			if !strings.Contains(answer.Error, "given up") || !strings.Contains(answer.Error, obstacle.name()) {
-				t.Fatalf("want it given up for %s, got: %s", obstacle.name(), answer.Error)
+			if !strings.Contains(answer.Error, "given up") || !strings.Contains(answer.Error, obstacle.Name()) {
+				t.Fatalf("want it given up for %s, got: %s", obstacle.Name(), answer.Error)
 			}
 			c.DB("s0").Exec(enter)
 
-			obstacle.exec("ROLLBACK")
+			obstacle.Exec("ROLLBACK")
 			c.Move(bucket, "s1")
 			c.AssertHolds("s1", bucket, want)
 			c.AssertNoLeftovers()

@@ -16,9 +16,8 @@ func TestMaxRetainedWALHoldsWhileTheOldCopyIsSealed(t *testing.T) {
 	c := twoShards(t, littleWAL)
 	source := c.DB("s0")
 	want := ledgerOf(c, "s0")
-	move := c.StartMove(bucket, "s1", pgtest.HoldAt(hook.Routed))
-	move.Await(hook.Routed)
-	newSession(t, source, "BEGIN; SELECT pg_current_xact_id(), pg_logical_emit_message(true, 'pin', '')") // no reader can take a slot past it
+	move := c.StartMoveAt(hook.Routed, bucket, "s1")
+	source.Session("BEGIN; SELECT pg_current_xact_id(), pg_logical_emit_message(true, 'pin', '')") // no reader can take a slot past it
 	source.FillWAL(20)
 	source.Await("the slot to go", "SELECT count(*) = 0 FROM pg_replication_slots")
 	move.Release(hook.Routed)

@@ -1,8 +1,6 @@
 package home
 
 import (
-	"io"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -56,14 +54,14 @@ func TestDrainCallsAShardSafeOnlyWhenNothingIsLostOrLeft(t *testing.T) {
 	obstacles(t, c, "s1")
 	for _, command := range []string{"init", "recover", "check"} {
 		c.Must(command)
-		want(t, s0, `SELECT count(*) FROM pg_replication_slots`, "0")
+		s0.Want(`SELECT count(*) FROM pg_replication_slots`, "0")
 	}
 	wantState(t, c, "retired")
 
 	// The shard is used again after all.
 	s0.Exec(`INSERT INTO users (id) VALUES (500); INSERT INTO posts VALUES (500, 1, 500)`)
 	c.Move("1", "s1")
-	want(t, s1, contents, s0.Value(contents))
+	s1.Want(contents, s0.Value(contents))
 	wantState(t, c, "current")
 }
 
@@ -75,13 +73,13 @@ func TestServeWatchesHomeTablesAndDropsTheSlotOfARemovedShard(t *testing.T) {
 	name := s1.Value(`SELECT subname FROM pg_subscription`)
 	s0.Exec(`SELECT pg_create_logical_replication_slot($1, 'pgoutput')`, name[:len(name)-12]+"000000000000")
 	c.Must("status").Expect(refusal.Done, "serves no shard")
-	address := serve(t, c)
+	serve := c.StartServe()
 	s0.Await("the slot to be dropped", `SELECT count(*) = 1 FROM pg_replication_slots`)
 
 	awaitMetric := func(pattern string) {
 		t.Helper()
 		pgtest.Eventually(t, pattern, func() bool {
-			return regexp.MustCompile(`(?m)^bucketshift_` + pattern + `$`).MatchString(metrics(t, address))
+			return regexp.MustCompile(`(?m)^bucketshift_` + pattern + `$`).MatchString(serve.Get("/metrics"))
 		})
 	}
 	awaitMetric(`home_subscriptions\{state="current"\} 1`)
@@ -92,22 +90,4 @@ func TestServeWatchesHomeTablesAndDropsTheSlotOfARemovedShard(t *testing.T) {
 	awaitMetric(`home_lag_bytes\{shard="s1"\} .*e\+07`)
 	s0.Set("synchronous_standby_names", "*")
 	awaitMetric(`home_synchronous_standby\{shard="s0"\} 1`)
-}
-
-func metrics(t *testing.T, address string) string {
-	request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, address+"/metrics", nil)
-	if err != nil {
-		t.Fatal(err)
-	}
-	request.Header.Set("Authorization", "Bearer "+token)
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer response.Body.Close()
-	text, err := io.ReadAll(response.Body)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(text)
 }

@@ -105,7 +105,7 @@ func TestAHomeIsHandedOverUnderWritersWhereverInitIsKilled(t *testing.T) {
 		t.Errorf("the new home has %d new users, and %d were acknowledged", len(got), len(acknowledged))
 	}
 	awaitEqual(t, c.DB("s1"), c.DB("s0"), c.DB("s2"))
-	want(t, c.DB("s0"), `SELECT count(*) FROM pg_replication_slots UNION ALL SELECT count(*) FROM pg_publication`, "0\n0")
+	c.DB("s0").Want(`SELECT count(*) FROM pg_replication_slots UNION ALL SELECT count(*) FROM pg_publication`, "0\n0")
 	c.Must("check")
 	c.Move("1", "s2")
 
@@ -152,7 +152,7 @@ func TestAHandoverThatCannotFinishLeavesTheOldHomeOpen(t *testing.T) {
 		t.Errorf("the shards that take writes are %q, want the new home", got)
 	}
 	awaitEqual(t, c.DB("s1"), c.DB("s0"))
-	want(t, c.DB("s0"), `SELECT count(*) FROM users WHERE password = 'new'`, "100")
+	c.DB("s0").Want(`SELECT count(*) FROM users WHERE password = 'new'`, "100")
 }
 
 func TestAHomeThatIsGoneForGoodIsReplacedOnlyOnPurpose(t *testing.T) {
@@ -170,5 +170,5 @@ func TestAHomeThatIsGoneForGoodIsReplacedOnlyOnPurpose(t *testing.T) {
 	_, remedy, _ := strings.Cut(c.Run("init").Expect(refusal.Refused, "is not in the configuration").Stderr, "on s0: ")
 	s0.Exec(remedy)
 	c.Must("init")
-	want(t, s0, `INSERT INTO users DEFAULT VALUES RETURNING id`, "101")
+	s0.Want(`INSERT INTO users DEFAULT VALUES RETURNING id`, "101")
 }

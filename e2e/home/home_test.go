@@ -3,7 +3,6 @@ package home
 
 import (
 	"errors"
-	"regexp"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -48,25 +47,6 @@ func start(c *pgtest.Cluster, subscribers ...string) {
 	c.Must("init")
 	for _, name := range subscribers {
 		c.DB(name).Await("the first copy", `SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel`)
-	}
-}
-
-const token = "0123456789abcdef0123456789abcdef"
-
-// serve returns the address at which it listens.
-func serve(t *testing.T, c *pgtest.Cluster) (address string) {
-	p := c.Start([]string{"serve", "--listen", "127.0.0.1:0"}, pgtest.Env("BUCKETSHIFT_TOKEN="+token))
-	pgtest.Eventually(t, "serve to listen", func() bool {
-		address = regexp.MustCompile(`http://127\.0\.0\.1:\d+`).FindString(p.Stdout())
-		return address != ""
-	})
-	return address
-}
-
-func want(t *testing.T, db *pgtest.DB, sql, value string) {
-	t.Helper()
-	if got := db.Value(sql); got != value {
-		t.Errorf("%s gives %q, want %q", sql, got, value)
 	}
 }
 

@@ -81,16 +81,16 @@ func TestRecoverWritesWhatASubscribersFailoverHasLost(t *testing.T) {
 	for _, step := range []hook.Step{hook.HomeDetached, hook.HomeWritten} {
 		c.StartAt(step, "recover").Kill()
 		wantState(t, c, "stale")
-		want(t, s1, `SELECT count(*) FROM users WHERE id BETWEEN 1 AND 100`, "100")
+		s1.Want(`SELECT count(*) FROM users WHERE id BETWEEN 1 AND 100`, "100")
 	}
 	c.Must("recover").Expect(refusal.Done, "subscribed again", "bucketshift.home_replaced")
 	stop()
 	awaitEqual(t, s0, s1)
 	wantState(t, c, "current")
-	want(t, s1, `SELECT xmin FROM users WHERE id = 60`, untouched)
-	want(t, s1, `SELECT count(*) FROM posts`, "10")
-	want(t, s1, `SELECT deleted FROM bucketshift.home_replaced WHERE old_row ->> 'email' = 'only here'`, "t")
-	want(t, s1, `SELECT count(*) FROM bucketshift.home_replaced WHERE old_row ->> 'password' = 'old' AND (old_row ->> 'id')::int <= 20`, "20")
+	s1.Want(`SELECT xmin FROM users WHERE id = 60`, untouched)
+	s1.Want(`SELECT count(*) FROM posts`, "10")
+	s1.Want(`SELECT deleted FROM bucketshift.home_replaced WHERE old_row ->> 'email' = 'only here'`, "t")
+	s1.Want(`SELECT count(*) FROM bucketshift.home_replaced WHERE old_row ->> 'password' = 'old' AND (old_row ->> 'id')::int <= 20`, "20")
 	c.Must("recover").Expect(refusal.Done, "nothing to recover")
 }
 
@@ -101,7 +101,7 @@ func TestAMoveRepairsItsTargetsHomeTablesBeforeItCutsOver(t *testing.T) {
 	c.AddSpare("s1")
 	loseChanges(t, c, `UPDATE users SET password = 'new'`)
 	move := c.StartAt(hook.Committed, "move", "1", "--to", "s1")
-	want(t, c.DB("s1"), `SELECT count(*) FROM users WHERE password = 'new'`, "100")
+	c.DB("s1").Want(`SELECT count(*) FROM users WHERE password = 'new'`, "100")
 	move.Release(hook.Committed)
 	move.Wait().Expect(refusal.Done)
 }
@@ -115,7 +115,7 @@ func TestAHomeThatFailsOverOrIsRestoredFeedsItsSubscribersAgain(t *testing.T) {
 	// A restart loses nothing, so the subscription is only compared.
 	before := s1.Value(`SELECT oid FROM pg_subscription`)
 	c.Must("recover").Expect(refusal.Done, "compared, and equal")
-	want(t, s1, `SELECT oid FROM pg_subscription`, before)
+	s1.Want(`SELECT oid FROM pg_subscription`, before)
 
 	// The restored home has its slot, and writes positions that the subscription has already passed.
 	c.DB("s0").Exec(`INSERT INTO users (email) SELECT 'lost' || n FROM generate_series(1, 200) n`)
@@ -124,17 +124,17 @@ func TestAHomeThatFailsOverOrIsRestoredFeedsItsSubscribersAgain(t *testing.T) {
 	c.DB("s0").Exec(`UPDATE users SET password = 'restored' WHERE id = 1`)
 	c.Must("recover")
 	awaitEqual(t, c.DB("s0"), s1)
-	want(t, s1, `SELECT count(*) FROM bucketshift.home_replaced WHERE deleted`, "200")
-	want(t, c.DB("s0"), `INSERT INTO users DEFAULT VALUES RETURNING id > 300`, "t") // posts may refer to the lost ids
+	s1.Want(`SELECT count(*) FROM bucketshift.home_replaced WHERE deleted`, "200")
+	c.DB("s0").Want(`INSERT INTO users DEFAULT VALUES RETURNING id > 300`, "t") // posts may refer to the lost ids
 
 	// The subscription knows only the first server's address, and serve is alone to see the failover.
 	c.AddSpare("s0")
-	serve(t, c)
+	c.StartServe()
 	c.Fail("s0")
 	c.Promote("s0")
 	c.DB("s0").Exec(`INSERT INTO users (email) VALUES ('promoted')`)
 	awaitEqual(t, c.DB("s0"), s1)
-	want(t, c.DB("s0"), `SELECT count(*) = 1 AND bool_and(to_jsonb(s) ->> 'failover' IS DISTINCT FROM 'false') FROM pg_replication_slots s`, "t")
+	c.DB("s0").Want(`SELECT count(*) = 1 AND bool_and(to_jsonb(s) ->> 'failover' IS DISTINCT FROM 'false') FROM pg_replication_slots s`, "t")
 }
 
 func TestASwitchoverLeavesNoSlotOnTheDemotedHome(t *testing.T) {
@@ -144,11 +144,11 @@ func TestASwitchoverLeavesNoSlotOnTheDemotedHome(t *testing.T) {
 	start(c, "s1")
 	c.SwitchOver("s0")
 	c.Spare("s0").Restart()
-	want(t, c.Spare("s0"), `SELECT count(*) FROM pg_replication_slots`, "1")
+	c.Spare("s0").Want(`SELECT count(*) FROM pg_replication_slots`, "1")
 	c.DB("s0").Exec(`UPDATE users SET password = 'new'`)
 	c.Must("recover")
-	want(t, c.DB("s1"), contents, c.DB("s0").Value(contents))
-	want(t, c.Spare("s0"), `SELECT count(*) FROM pg_replication_slots`, "0")
+	c.DB("s1").Want(contents, c.DB("s0").Value(contents))
+	c.Spare("s0").Want(`SELECT count(*) FROM pg_replication_slots`, "0")
 }
 
 func TestStatusSaysThatASubscriptionCountsAsASynchronousStandby(t *testing.T) {

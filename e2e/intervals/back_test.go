@@ -6,7 +6,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
-	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
 func TestHalfOfAMovedIntervalComesBackBeforeItsCleanup(t *testing.T) {
@@ -47,8 +46,7 @@ func TestACutKeepsAStrayWriteAndLosesNoOldCopy(t *testing.T) {
 
 	// Cut by a move that is killed and cancelled, and then made whole again by another.
 	abandon := func(bucket string) {
-		move := r.StartMove(bucket, "s0", pgtest.HoldAt(hook.Importing))
-		move.Await(hook.Importing)
+		move := r.StartMoveAt(hook.Importing, bucket, "s0")
 		move.Kill()
 		r.Run("split", bucket).Expect(refusal.Refused, "is being moved")
 		r.Must("cancel", bucket)
@@ -62,8 +60,7 @@ func TestACutKeepsAStrayWriteAndLosesNoOldCopy(t *testing.T) {
 	}
 
 	// The write falls between the reading of the old copy and its cut.
-	move := r.StartMove("..200000", "s0", pgtest.HoldAt(hook.Recut))
-	move.Await(hook.Recut)
+	move := r.StartMoveAt(hook.Recut, "..200000", "s0")
 	r.DB("s0").Exec("INSERT INTO items VALUES (300001, 7, 1)")
 	move.Release(hook.Recut)
 	move.Wait().Expect(refusal.Done)
@@ -83,8 +80,7 @@ func TestADriverThatWakesUpAfterACutChangesNothing(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, keyspace.ByHash, "s0", "s1")
 	writers := r.StartKeyedWriters()
-	stale := r.StartMove("..30000", "s1", pgtest.HoldAt(hook.Migrating))
-	stale.Await(hook.Migrating)
+	stale := r.StartMoveAt(hook.Migrating, "..30000", "s1")
 	stale.Stop()
 	r.Must("cancel", "..30000")
 	r.Must("split", "..30000", "--at", "10000")

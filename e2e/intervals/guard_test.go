@@ -14,7 +14,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
-	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
 func TestEnterLooksAgainAfterASplit(t *testing.T) {
@@ -48,12 +47,8 @@ func TestEnterLooksAgainAfterASplit(t *testing.T) {
 		}
 		must(t, writer.Rollback(ctx))
 	}
-	if err := db.Try("SELECT bucketshift.enter('5', 1)"); pg.Code(err) != "BS001" {
-		t.Errorf("an epoch from before the split got %v", err)
-	}
-	if err := db.Try("SELECT bucketshift.enter(NULL)"); pg.Code(err) != "22004" {
-		t.Errorf("a NULL key got %v", err)
-	}
+	db.WantCode("SELECT bucketshift.enter('5', 1)", "BS001")
+	db.WantCode("SELECT bucketshift.enter(NULL)", "22004")
 	if xid := db.Query("BEGIN; SELECT bucketshift.enter('5'); SELECT pg_current_xact_id_if_assigned() IS NULL; COMMIT"); !slices.Equal(xid, []string{"2", "t"}) {
 		t.Errorf("enter has written, or has another epoch: %v", xid)
 	}
@@ -75,9 +70,7 @@ func TestEnforceGuardsEachIntervalOfAStatement(t *testing.T) {
 		"SELECT bucketshift.enter('1'); INSERT INTO items VALUES (1, 0, 0), (500001, 0, 0)": "BS002",
 		"INSERT INTO items VALUES (2, 0, 0); DELETE FROM items WHERE item_id = 700000":      "BS003",
 	} {
-		if err := db.Try("SET ROLE app; " + statement); pg.Code(err) != code {
-			t.Errorf("%s: got %v, want SQLSTATE %q", statement, err, code)
-		}
+		db.WantCode("SET ROLE app; "+statement, code)
 	}
 	calls := db.Query(`SET track_functions = 'pl'; BEGIN; UPDATE items SET val = 3 WHERE item_id < 500000;
 		SELECT calls FROM pg_stat_xact_user_functions WHERE funcname = 'enter'; COMMIT`)
@@ -139,8 +132,7 @@ func TestASplitThatIsKilledCanBeRunAgain(t *testing.T) {
 	r.Hold("5..", "s1")
 	split.Release(hook.Retiling)
 	split.Wait().Expect(refusal.Refused, "is being moved")
-	move := r.StartMove("..5", "s1", pgtest.HoldAt(hook.Recorded))
-	move.Await(hook.Recorded)
+	move := r.StartMoveAt(hook.Recorded, "..5", "s1")
 	late.Release(hook.Retiling)
 	late.Wait().Expect(refusal.Done)
 	move.Release(hook.Recorded)

@@ -1,10 +1,8 @@
 package intervals
 
 import (
-	"bytes"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -146,13 +144,7 @@ func TestADumpOfIntervalsRestores(t *testing.T) {
 	r.Must("move", "6000..", "--to", "s1")
 	r.Must("enforce", "on")
 	from, to := r.DB("s0"), pgtest.NewDB(t)
-	dump, err := exec.CommandContext(t.Context(), from.Server.Program("pg_dump"), from.URL).Output()
-	must(t, err)
-	restore := exec.CommandContext(t.Context(), from.Server.Program("psql"), "--no-psqlrc", "--set=ON_ERROR_STOP=1", to.URL)
-	restore.Stdin = bytes.NewReader(dump)
-	if out, err := restore.CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
-	}
+	to.Tool(from.Tool("", "pg_dump", from.URL), "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", to.URL)
 	if got := to.Value("SELECT bucketshift.enter('1'), bucketshift.owns('42'), shard FROM bucketshift.locate('42')"); got != "2|f|s1" {
 		t.Errorf("after the restore: %s", got)
 	}

@@ -17,12 +17,7 @@ import (
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError
 
 // rig is a Keyed cluster, with an observer that reads the guards by itself.
 type rig struct {

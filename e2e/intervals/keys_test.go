@@ -24,13 +24,6 @@ func ticks(t *testing.T, tables string) *pgtest.Cluster {
 	return c
 }
 
-func wantState(t *testing.T, db *pgtest.DB, statements, code string) {
-	t.Helper()
-	if err := db.Try(statements); pg.Code(err) != code {
-		t.Errorf("%s\ngives %v, want SQLSTATE %q", statements, err, code)
-	}
-}
-
 func TestAKeyIsRoundedAsItsColumnRoundsIt(t *testing.T) {
 	t.Parallel()
 	c := ticks(t, "CREATE DOMAIN second AS timestamp(0); CREATE DOMAIN moment AS second; CREATE TABLE ticks (id int PRIMARY KEY, at moment NOT NULL)")
@@ -42,7 +35,7 @@ func TestAKeyIsRoundedAsItsColumnRoundsIt(t *testing.T) {
 		{"2026-02-28 23:59:59.3", "s0"}, {"2026-02-28 23:59:59.7", "s1"}, {"2026-02-28 12:00:00", "s0"}, {"2026-02-28 24:00:00", "s1"}, {"2026-03-01", "s1"},
 	} {
 		for _, shard := range []string{"s0", "s1"} {
-			wantState(t, c.DB(shard), "SELECT bucketshift.enter('"+x.key+"')", map[bool]string{false: "BS002"}[shard == x.owner])
+			c.DB(shard).WantCode("SELECT bucketshift.enter('"+x.key+"')", map[bool]string{false: "BS002"}[shard == x.owner])
 		}
 		var located struct{ Shard string }
 		c.Must("locate", x.key, "--json").JSON(&located)
@@ -57,7 +50,7 @@ func TestAKeyIsRoundedAsItsColumnRoundsIt(t *testing.T) {
 	c.ExecAll("ALTER TABLE ticks ALTER COLUMN at TYPE timestamp")
 	c.Run("move", "..2026-03-01", "--to", "s1").Expect(refusal.Refused, "since init", "bucketshift init")
 	c.Must("init")
-	wantState(t, s0, "SELECT bucketshift.enter('2026-02-28 23:59:59.7')", "")
+	s0.WantCode("SELECT bucketshift.enter('2026-02-28 23:59:59.7')", "")
 	c.Move("..2026-03-01", "s1")
 }
 
@@ -82,7 +75,7 @@ func TestASessionsSettingsNeverDecideTheBucket(t *testing.T) {
 		india + "INSERT INTO ticks VALUES (4, '2026-02-02'), (5, '2026-03-01 01:00+00')":                                                      "BS002",
 		india + "INSERT INTO ticks VALUES (6, '2026-02-02'); SET DateStyle = 'SQL, MDY'; INSERT INTO ticks VALUES (7, '2026-03-01 01:00+00')": "BS002",
 	} {
-		wantState(t, s0, statements, code)
+		s0.WantCode(statements, code)
 	}
 }
 
@@ -106,7 +99,7 @@ func TestAKeyThatItsColumnWouldChangeIsRefused(t *testing.T) {
 		if err := errors.Join(s0.Try("SELECT bucketshift.enter($1)", x.good), s0.Try("SELECT bucketshift.locate($1)", x.good)); err != nil {
 			t.Errorf("%v: %v", x, err)
 		}
-		wantState(t, s0, "SELECT bucketshift.enter("+pg.Literal(x.bad)+")", ambiguous)
+		s0.WantCode("SELECT bucketshift.enter("+pg.Literal(x.bad)+")", ambiguous)
 		c.Run("locate", x.bad).Expect(refusal.Usage, "not a value of the bucket column's type")
 	}
 }

@@ -2,7 +2,6 @@
 package pace
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
@@ -18,42 +17,11 @@ func twoShards(t *testing.T) *pgtest.Cluster {
 	return pgtest.ShardsWith(t, pgtest.Options{Shards: []string{"s0", "s1"}, Config: "chunk_rows = 20\nmax_pause = \"20s\""})
 }
 
-// awaitReason waits until status gives a reason that has all these parts.
-func awaitReason(t *testing.T, c *pgtest.Cluster, parts ...string) pgtest.Move {
-	t.Helper()
-	return awaitMove(t, c, "a reason with "+strings.Join(parts, " and "), func(m pgtest.Move) bool { return says(m, parts...) })
-}
-
-func says(m pgtest.Move, parts ...string) bool {
-	for _, part := range parts {
-		if !strings.Contains(string(m.WaitingFor), part) {
-			return false
-		}
-	}
-	return true
-}
-
-func awaitMove(t *testing.T, c *pgtest.Cluster, what string, holds func(pgtest.Move) bool) (move pgtest.Move) {
-	t.Helper()
-	met := false
-	defer func() {
-		if !met {
-			t.Logf("the move was %+v", move)
-		}
-	}()
-	pgtest.Eventually(t, what, func() bool {
-		move = c.Status().Move("42")
-		met = holds(move)
-		return met
-	})
-	return move
-}
-
 // pause returns once the driver has read the pause, and so everything that was asked before it.
 func pause(t *testing.T, c *pgtest.Cluster) {
 	t.Helper()
 	c.Must("pause", "42")
-	awaitReason(t, c, "paused")
+	c.AwaitWaitingFor("42", "paused")
 }
 
 func TestWorkersChangeWhileTheCopyRuns(t *testing.T) {
@@ -93,14 +61,14 @@ func TestTheRateChangesWhileTheCopyRuns(t *testing.T) {
 	writers := c.StartWriters("42")
 	// At these rates the copy would take hours.
 	move := c.StartMove("42", "s1", pgtest.Flags("--max-copy-rate", "1"))
-	awaitReason(t, c, "max_copy_rate, 1 B/s")
+	c.AwaitWaitingFor("42", "max_copy_rate, 1 B/s")
 	c.Must("tune", "42", "--max-copy-rate", "2B")
-	awaitReason(t, c, "max_copy_rate, 2 B/s")
+	c.AwaitWaitingFor("42", "max_copy_rate, 2 B/s")
 
 	move.Kill()
-	awaitMove(t, c, "the driver to go", func(m pgtest.Move) bool { return m.Driver == "" })
+	c.AwaitMove("42", "the driver to go", func(m pgtest.Move) bool { return m.Driver == "" })
 	move = c.StartMove("42", "s1")
-	if m := awaitReason(t, c, "max_copy_rate, 2 B/s"); m.Phase != "copying" || m.RowsCopied >= pgtest.SeedRows/2 {
+	if m := c.AwaitWaitingFor("42", "max_copy_rate, 2 B/s"); m.Phase != "copying" || m.RowsCopied >= pgtest.SeedRows/2 {
 		t.Fatalf("the next driver is not held to the rate: %+v", m)
 	}
 

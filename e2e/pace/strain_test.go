@@ -1,16 +1,13 @@
 package pace
 
 import (
-	"net/url"
 	"reflect"
-	"strings"
 	"testing"
-
-	"github.com/Shopify/toxiproxy/v2"
-	"github.com/rs/zerolog"
+	"time"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
+	"github.com/bucketshift/bucketshift/internal/testkit/network"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
@@ -34,27 +31,13 @@ func laggingStandby(t *testing.T, c *pgtest.Cluster, shard string) strain {
 }
 
 func slowLink(t *testing.T, c *pgtest.Cluster, shard string) strain {
-	address, err := url.Parse(c.DB(shard).URL)
-	must(t, err)
-	proxy := toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), shard, "127.0.0.1:0", address.Host)
-	must(t, proxy.Start())
-	t.Cleanup(proxy.Stop)
-	address.Host = proxy.Listen
-	c.SetURL(shard, address.String())
+	link := network.To(t, c, shard)
 	return func(on bool) {
-		if !on {
-			must(t, proxy.Toxics.RemoveToxic(t.Context(), "slow"))
-			return
+		if on {
+			link.Delay(network.Replies, 200*time.Millisecond)
+		} else {
+			link.Mend()
 		}
-		_, err := proxy.Toxics.AddToxicJson(strings.NewReader(`{"name": "slow", "type": "latency", "attributes": {"latency": 200}}`))
-		must(t, err)
-	}
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 
@@ -83,7 +66,7 @@ func TestCopyAndVerifyGiveWay(t *testing.T) {
 				}
 				arrivals(3)
 				strain(true)
-				if m := awaitReason(t, c, test.reason, "slowed down"); m.Phase != stage.phase {
+				if m := c.AwaitWaitingFor("42", test.reason, "slowed down"); m.Phase != stage.phase {
 					t.Fatalf("want the phase %s in %+v", stage.phase, m)
 				}
 				c.Must("status").Expect(refusal.Done, "move 1 is waiting for", test.reason)
@@ -91,7 +74,7 @@ func TestCopyAndVerifyGiveWay(t *testing.T) {
 				c.Must("tune", "42", "--copy-workers", "5")
 				pause(t, c)
 				c.Must("resume", "42")
-				if awaitReason(t, c, test.reason); move.Count(stage.step) != 3 {
+				if c.AwaitWaitingFor("42", test.reason); move.Count(stage.step) != 3 {
 					t.Fatalf("%d workers have begun, want the 3 from before the strain", move.Count(stage.step))
 				}
 				strain(false)
@@ -118,9 +101,9 @@ func TestCleanupGivesWay(t *testing.T) {
 	cleanup := c.StartAt(hook.BatchDeleted, "cleanup", "42", "--now")
 	strain(true)
 	// A cleanup rests between batches, so it must be let on to the next.
-	awaitMove(t, c, "the cleanup to slow down", func(m pgtest.Move) bool {
+	c.AwaitMove("42", "the cleanup to slow down", func(m pgtest.Move) bool {
 		cleanup.Next(hook.BatchDeleted)
-		return says(m, "a standby of s0 (reports)", "slowed down")
+		return m.WaitsFor("a standby of s0 (reports)", "slowed down")
 	})
 	strain(false)
 	cleanup.Release(hook.BatchDeleted)

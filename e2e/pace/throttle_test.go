@@ -19,7 +19,7 @@ func fallBehind(t *testing.T, c *pgtest.Cluster, flags ...string) *pgtest.Proces
 	t.Helper()
 	move := c.StartMove("42", "s1", pgtest.Flags(flags...), pgtest.HoldAt(hook.Applied))
 	bothRates := regexp.MustCompile(`cannot catch up while s0 writes [1-9][\d.]* \w+/s of WAL and the move applies [\d.]+ \w+/s`)
-	awaitMove(t, c, "both rates", func(m pgtest.Move) bool { return bothRates.MatchString(string(m.WaitingFor)) && m.LagBytes > 0 })
+	c.AwaitMove("42", "both rates", func(m pgtest.Move) bool { return bothRates.MatchString(string(m.WaitingFor)) && m.LagBytes > 0 })
 	return move
 }
 
@@ -28,12 +28,12 @@ func TestWritersAreDelayedOnlyWhileThatIsAskedFor(t *testing.T) {
 	c := twoShards(t)
 	s0, writers := c.DB("s0"), c.StartWriters("42")
 	move := fallBehind(t, c, "--hold")
-	if awaitReason(t, c, "--throttle-writers would"); delayed(s0, "42") {
+	if c.AwaitWaitingFor("42", "--throttle-writers would"); delayed(s0, "42") {
 		t.Fatal("writers are delayed, and nobody asked for it")
 	}
 
 	c.Must("tune", "42", "--throttle-writers")
-	awaitReason(t, c, "writers are delayed by")
+	c.AwaitWaitingFor("42", "writers are delayed by")
 	pgtest.Eventually(t, "the delay", func() bool { return delayed(s0, "42") })
 	slept := s0.Value(`SELECT clock_timestamp() - now() >= '2 ms' FROM bucketshift.enter('42')`)
 	if slept != "t" || delayed(s0, "7") {
@@ -43,7 +43,7 @@ func TestWritersAreDelayedOnlyWhileThatIsAskedFor(t *testing.T) {
 
 	c.Must("tune", "42", "--throttle-writers=false").Expect(refusal.Done, "throttle writers off")
 	pgtest.Eventually(t, "the delay to be lifted", func() bool { return !delayed(s0, "42") })
-	awaitReason(t, c, "cannot catch up", "--throttle-writers would")
+	c.AwaitWaitingFor("42", "cannot catch up", "--throttle-writers would")
 
 	move.Release(hook.Applied)
 	c.Must("cutover", "42")
@@ -57,7 +57,7 @@ func TestTheDelayEndsWhenTheMoveHasCaughtUp(t *testing.T) {
 	move := fallBehind(t, c, "--hold", "--throttle-writers")
 	pgtest.Eventually(t, "the delay", func() bool { return delayed(c.DB("s0"), "42") })
 	move.Release(hook.Applied)
-	awaitMove(t, c, "a move at rest", func(m pgtest.Move) bool {
+	c.AwaitMove("42", "a move at rest", func(m pgtest.Move) bool {
 		return m.Phase == "ready" && m.WaitingFor == "" && !delayed(c.DB("s0"), "42")
 	})
 	c.Must("cutover", "42")

@@ -185,9 +185,4 @@ func (s *session) start(sql string) <-chan error {
 	return done
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError

@@ -26,13 +26,10 @@ func TestKilledRebalanceCarriesOnAndLosesNothing(t *testing.T) {
 	}
 	args := rebalance("--yes", "--plan", file)
 	for _, step := range []hook.Step{hook.Recorded, hook.Copied, hook.Committed, hook.SlotDropped} {
-		p := c.Start(args, pgtest.HoldAt(step))
-		p.Await(step)
-		p.Kill()
+		c.StartAt(step, args...).Kill()
 	}
 	wantEqual(t, "the moves while the canary is under way", c.DB("s0").Value(`SELECT count(*) FROM bucketshift.move`), "1")
-	p := c.Start(args, pgtest.HoldAt(hook.Copied))
-	p.Await(hook.Copied)
+	p := c.StartAt(hook.Copied, args...)
 	p.Signal(os.Interrupt)
 	p.Release(hook.Copied)
 	p.Wait().Expect(refusal.Interrupted, "to continue")
@@ -76,18 +73,12 @@ func TestFailedMoveStopsTheRestUntilResumed(t *testing.T) {
 	c.DB("s1").Exec(`ALTER TABLE items RENAME val TO other`)
 	c.Run(rebalance("--yes", "--plan", planFile(t, toS1(1, 2, 3)))...).Expect(refusal.Refused, "its canary, bucket 1", "val")
 	c.DB("s1").Exec(`ALTER TABLE items RENAME other TO val`)
-	hog := c.DB("s0").Connect()
-	if _, err := hog.Exec(t.Context(), `
-		SELECT pg_create_physical_replication_slot('hog' || n, false, true) FROM generate_series(1, current_setting('max_replication_slots')::int) n`); err != nil {
-		t.Fatal(err)
-	}
+	hog := c.DB("s0").Session(`
+		SELECT pg_create_physical_replication_slot('hog' || n, false, true) FROM generate_series(1, current_setting('max_replication_slots')::int) n`)
 	c.Run(rebalance("--resume")...).Expect(refusal.Refused, "no replication slot is free on s0")
-	if _, err := hog.Exec(t.Context(), `SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots`); err != nil {
-		t.Fatal(err)
-	}
+	hog.Exec(`SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots`)
 
-	p := c.Start(rebalance("--resume"), pgtest.HoldAt(hook.Copied))
-	p.Await(hook.Copied)
+	p := c.StartAt(hook.Copied, rebalance("--resume")...)
 	p.Next(hook.Copied)
 	p.Await(hook.Copied)
 	c.DB("s0").Exec(`UPDATE items SET val = 7 WHERE item_id = 2000000001`) // skips the guard
@@ -103,11 +94,10 @@ func TestFailedMoveStopsTheRestUntilResumed(t *testing.T) {
 func TestPauseResumeAndCancel(t *testing.T) {
 	c := crowded(t, 4, "max_moves_per_shard = 1", "s0", "s1")
 	c.Run("rebalance", "--pause").Expect(refusal.Refused, "no rebalance to pause")
-	p := c.Start(rebalance("--yes", "--plan", planFile(t, toS1(1, 2, 3, 4))), pgtest.HoldAt(hook.BeforeFence))
-	p.Await(hook.BeforeFence)
+	p := c.StartAt(hook.BeforeFence, rebalance("--yes", "--plan", planFile(t, toS1(1, 2, 3, 4)))...)
 	wantEqual(t, "the run", decode(c.Must(rebalance("--pause")...)).Run.State, "paused")
 	p.Next(hook.BeforeFence)
-	pgtest.Eventually(t, "the move to say that it is paused", func() bool { return strings.Contains(string(c.Status().Move("1").WaitingFor), "resume") })
+	c.AwaitWaitingFor("1", "resume")
 	wantOwned(t, c, map[string]int{"s1": 0})
 	c.Must("rebalance", "--resume", "--detach")
 	p.Await(hook.BeforeFence)
@@ -137,9 +127,7 @@ func TestPauseResumeAndCancel(t *testing.T) {
 // The label is stored with the move, so no kill leaves a move that the run does not know.
 func TestCancelFindsAMoveWhoseCommandDiedAsItWasRecorded(t *testing.T) {
 	c := crowded(t, 2, "", "s0", "s1")
-	p := c.Start(rebalance("--yes", "--plan", planFile(t, toS1(1, 2))), pgtest.HoldAt(hook.Recorded))
-	p.Await(hook.Recorded)
-	p.Kill()
+	c.StartAt(hook.Recorded, rebalance("--yes", "--plan", planFile(t, toS1(1, 2)))...).Kill()
 	steps := decode(c.Must(rebalance("--cancel")...)).Run.Steps
 	wantEqual(t, "the steps", steps[0].State+" "+steps[1].State, "skipped pending")
 	wantEqual(t, "the moves", c.DB("s0").Value(`SELECT string_agg(phase, ' ') FROM bucketshift.move`), "cancelled")

@@ -24,22 +24,6 @@ func seen(db *pgtest.DB) (all, local int64) {
 	return all, local
 }
 
-func remedy(t *testing.T, c *pgtest.Cluster, shard, problem string) string {
-	t.Helper()
-	var report struct {
-		Findings []struct{ Shard, Problem, Remedy string }
-	}
-	result := c.Run("check", "--json")
-	result.JSON(&report)
-	for _, f := range report.Findings {
-		if f.Shard == shard && strings.Contains(f.Problem, problem) {
-			return f.Remedy
-		}
-	}
-	t.Fatalf("want %q on %s from %s", problem, shard, result)
-	return ""
-}
-
 func TestCopiesAndDeletesAreWrittenAsTheConfigurationSays(t *testing.T) {
 	t.Parallel()
 	c := pgtest.ShardsWith(t, pgtest.Options{Shards: shards, Config: settings + "copy_workers = 16"})
@@ -53,16 +37,14 @@ func TestCopiesAndDeletesAreWrittenAsTheConfigurationSays(t *testing.T) {
 		GRANT ALL ON ALL SEQUENCES IN SCHEMA bucketshift TO mover; GRANT ALL ON ALL FUNCTIONS IN SCHEMA bucketshift TO mover;
 		ALTER TABLE items OWNER TO mover; ALTER TABLE request_log OWNER TO mover`)
 	c.ExecAll("SELECT pg_create_logical_replication_slot('audit', 'test_decoding')")
-	for _, shard := range shards {
-		c.SetURL(shard, strings.Replace(c.DB(shard).URL, localpg.Superuser+"@", "mover@", 1))
-	}
+	c.ConnectAs("mover")
 	want := func(db *pgtest.DB, after string, all, local int64) {
 		t.Helper()
 		if gotAll, gotLocal := seen(db); gotAll != all || gotLocal != local {
 			t.Fatalf("after %s the consumer sees %d changes and cannot skip %d; want %d and %d", after, gotAll, gotLocal, all, local)
 		}
 		// Each commit of rows has a time of its own.
-		wantValue(t, db, `SELECT count(at) > 1 AND count(at) = count(DISTINCT at) FROM (
+		db.Want(`SELECT count(at) > 1 AND count(at) = count(DISTINCT at) FROM (
 			SELECT max(substring(data, '^COMMIT .*\(at (.*)\)')) AS at FROM pg_logical_slot_get_changes('audit', NULL, NULL, 'include-timestamp', 'on')
 			 GROUP BY xid::text HAVING bool_or(data LIKE 'table public.%')) commits`, "t")
 	}
@@ -84,8 +66,8 @@ func TestCopiesAndDeletesAreWrittenAsTheConfigurationSays(t *testing.T) {
 	want(s0, "a cleanup for a mirror", rows, rows)
 
 	sees("marked")
-	c.ExecAll(remedy(t, c, "s1", "the role may not use replication origins"))
-	remedy(t, c, "s1", "6 are free")
+	c.ExecAll(c.Remedy("s1", "the role may not use replication origins"))
+	c.Remedy("s1", "6 are free")
 	move := c.Hold(bucket, "s1")
 	want(s1, "a copy", rows, 0)
 	move.Kill() // which leaves its origins behind
@@ -100,12 +82,12 @@ func TestCopiesAndDeletesAreWrittenAsTheConfigurationSays(t *testing.T) {
 
 	s0.Exec("SELECT pg_replication_origin_create('other' || n) FROM generate_series(1, 6) n")
 	s0.Exec("SELECT pg_replication_origin_advance(roname, '0/1') FROM pg_replication_origin")
-	remedy(t, c, "s0", "0 replication origins are free")
+	c.Remedy("s0", "0 replication origins are free")
 	c.Run("move", bucket, "--to", "s0").Expect(refusal.Refused, unmarked, "0 replication origins are free")
-	wantValue(t, s0, noOrigins, "t")
+	s0.Want(noOrigins, "t")
 
 	s1.Exec("CREATE PUBLICATION everything FOR ALL TABLES")
-	remedy(t, c, "s1", unmarked+" for the readers of audit: publication everything includes")
+	c.Remedy("s1", unmarked+" for the readers of audit: publication everything includes")
 }
 
 func TestASlotThatAppearsInMidMoveStopsTheCutoverAndEveryDelete(t *testing.T) {
@@ -118,17 +100,17 @@ func TestASlotThatAppearsInMidMoveStopsTheCutoverAndEveryDelete(t *testing.T) {
 	const unlisted = "the configuration does not say whether it should see"
 	c.Run("cutover", bucket).Expect(refusal.Refused, unlisted, "[slots.audit]")
 	c.Must("cancel", bucket)
-	if got := remedy(t, c, "s1", "logical messages"); !strings.Contains(got, "message.prefix.exclude.list=bucketshift") {
+	if got := c.Remedy("s1", "logical messages"); !strings.Contains(got, "message.prefix.exclude.list=bucketshift") {
 		t.Errorf("the advice for Debezium is %q", got)
 	}
 	serve := c.Start([]string{"serve", "--listen", "127.0.0.1:0"})
 	pgtest.Eventually(t, "serve to keep the old copy", func() bool { return strings.Contains(serve.Stderr(), unlisted) })
 	for db, kept := range map[*pgtest.DB]string{s0: "7", s1: bucket} {
-		wantValue(t, db, "SELECT count(*) FROM items WHERE bucket = "+kept, fmt.Sprint(pgtest.SeedRows))
+		db.Want("SELECT count(*) FROM items WHERE bucket = "+kept, fmt.Sprint(pgtest.SeedRows))
 	}
 
 	c.Configure(settings + "keep_source = '1ms'\n[slots.audit]\nsees = 'everything'")
 	c.AwaitPhase("7", "done")
 	c.Must("cleanup", bucket, "--now")
-	wantValue(t, s1, "SELECT count(*) FROM items WHERE bucket = 42", "0")
+	s1.Want("SELECT count(*) FROM items WHERE bucket = 42", "0")
 }

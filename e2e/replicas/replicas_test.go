@@ -25,10 +25,3 @@ func twoShards(t *testing.T) *pgtest.Cluster {
 }
 
 func gently(o *workload.Options) { o.Think = 25 * time.Millisecond }
-
-func wantValue(t *testing.T, db *pgtest.DB, sql, want string) {
-	t.Helper()
-	if got := db.Value(sql); got != want {
-		t.Fatalf("got %q, want %q, from: %s", got, want, sql)
-	}
-}

@@ -23,10 +23,10 @@ func TestASubscriberOfBothShardsKeepsTheTenant(t *testing.T) {
 	}
 	warehouse.Await("the first copy", "SELECT count(*) = 4 FROM pg_subscription_rel WHERE srsubstate = 'r'")
 	c.Run("move", bucket, "--to", "s1").Expect(refusal.Refused, "slot from_s1", "does not say")
-	c.Configure(settings + remedy(t, c, "s0", "slot from_s0") + "\n" + remedy(t, c, "s1", "slot from_s1"))
+	c.Configure(settings + c.Remedy("s0", "slot from_s0") + "\n" + c.Remedy("s1", "slot from_s1"))
 	c.Run("move", bucket, "--to", "s1").Expect(refusal.Refused, "slot from_s1", "would get each row twice")
 	for _, shard := range shards {
-		warehouse.Exec(remedy(t, c, shard, "would get each row twice"))
+		warehouse.Exec(c.Remedy(shard, "would get each row twice"))
 		c.DB(shard).Await("it to connect again", "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE query ~ '^START_REPLICATION.*origin .none.')")
 	}
 	c.Run("check").Expect(refusal.Done, "slot from_s0 (pgoutput) will see neither", "slot from_s1 (pgoutput) will see neither")
@@ -41,7 +41,7 @@ func TestASubscriberOfBothShardsKeepsTheTenant(t *testing.T) {
 		}
 		warehouse.Await("both streams", `SELECT count(*) = 2 OR (SELECT NOT bool_and(subenabled) FROM pg_subscription)
 			FROM items WHERE item_id IN (7000000001, 9000000001) AND val = $1`, version)
-		wantValue(t, warehouse, "SELECT bool_and(subenabled) FROM pg_subscription", "t")
+		warehouse.Want("SELECT bool_and(subenabled) FROM pg_subscription", "t")
 		rows, err := workload.ReadRows(t.Context(), warehouse.Connect(), bucket)
 		if err != nil {
 			t.Fatal(err)
@@ -54,16 +54,11 @@ func TestASubscriberOfBothShardsKeepsTheTenant(t *testing.T) {
 	underWrites := func(args ...string) {
 		t.Helper()
 		writers := c.StartWriters(bucket, gently)
-		stall := warehouse.Connect()
-		if _, err := stall.Exec(t.Context(), "BEGIN; LOCK items"); err != nil {
-			t.Fatal(err)
-		}
+		stall := warehouse.Session("BEGIN; LOCK items")
 		writers.AwaitCommits(5)
 		move := c.Start(args)
 		c.AwaitWaitingFor(bucket, "the reader of slot from_")
-		if _, err := stall.Exec(t.Context(), "COMMIT"); err != nil {
-			t.Fatal(err)
-		}
+		stall.Exec("COMMIT")
 		move.Wait().Expect(refusal.Done)
 		writers.AwaitCommits(5)
 		holds(args[0], writers.Stop())
@@ -77,7 +72,7 @@ func TestASubscriberOfBothShardsKeepsTheTenant(t *testing.T) {
 	writers = c.StartWriters(bucket, gently)
 	c.Must("cleanup", bucket, "--now")
 	holds("the cleanup of s0", writers.Stop())
-	wantValue(t, c.DB("s0"), "SELECT count(*) FROM items WHERE bucket = 42", "0")
+	c.DB("s0").Want("SELECT count(*) FROM items WHERE bucket = 42", "0")
 }
 
 func TestASubscriberOfTheTargetAloneGetsTheTenantDespiteOriginNone(t *testing.T) {
@@ -87,7 +82,7 @@ func TestASubscriberOfTheTargetAloneGetsTheTenantDespiteOriginNone(t *testing.T)
 	c.DB("s1").Exec("CREATE PUBLICATION reports FOR TABLE items")
 	mirror.Exec(fmt.Sprintf("CREATE SUBSCRIPTION mirror CONNECTION '%s' PUBLICATION reports WITH (origin = none)", c.DB("s1").URL))
 	mirror.Await("the first copy", "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")
-	proposed := remedy(t, c, "s1", "slot mirror")
+	proposed := c.Remedy("s1", "slot mirror")
 	c.Configure(settings + "[slots.mirror]\nsees = 'application'")
 	c.Run("move", bucket, "--to", "s1").Expect(refusal.Refused, "would never get the bucket's rows")
 	c.Configure(settings + proposed)
@@ -111,6 +106,6 @@ func TestALogicalSlotOnAStandbyKeepsTheOldCopy(t *testing.T) {
 		t.Fatal(err)
 	}
 	c.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "slot reports (logical slots on its standby)")
-	c.Configure(settings + remedy(t, c, "s0", "slot reports"))
+	c.Configure(settings + c.Remedy("s0", "slot reports"))
 	c.Must("cleanup", bucket, "--now")
 }

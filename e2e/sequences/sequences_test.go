@@ -22,18 +22,9 @@ func start(t *testing.T, config, tables, rows string, initFlags ...string) (c *p
 	return c, c.DB("s0"), c.DB("s1")
 }
 
-func want(t *testing.T, db *pgtest.DB, query, value string) {
-	t.Helper()
-	if got := db.Value(query); got != value {
-		t.Errorf("%s\ngives %q, want %q", query, got, value)
-	}
-}
-
-type finding struct{ Level, Shard, Problem, Remedy string }
-
 // refused returns the errors of a check that must have some.
-func refused(c *pgtest.Cluster, bucket, to string) (errors []finding) {
-	var report struct{ Findings []finding }
+func refused(c *pgtest.Cluster, bucket, to string) (errors []pgtest.Finding) {
+	var report struct{ Findings []pgtest.Finding }
 	c.Run("check", bucket, "--to", to, "--json").Expect(refusal.Refused).JSON(&report)
 	for _, f := range report.Findings {
 		if f.Level == "error" {
@@ -44,7 +35,7 @@ func refused(c *pgtest.Cluster, bucket, to string) (errors []finding) {
 }
 
 // follow pastes each remedy into a shell or into psql, and returns what the commands said.
-func follow(c *pgtest.Cluster, errors []finding) (said string) {
+func follow(c *pgtest.Cluster, errors []pgtest.Finding) (said string) {
 	for _, f := range errors {
 		line, _, _ := strings.Cut(f.Remedy, "\n")
 		if command, ok := strings.CutPrefix(line, "bucketshift "); ok {
@@ -83,11 +74,11 @@ func TestOnlySequencesOfKeysWithoutTheBucketMustBeApart(t *testing.T) {
 	}
 	before := s1.Value(allStates)
 	c.Run("move", "1", "--to", "s1").Expect(refusal.Refused, append(apart, "sequences overlap")...)
-	want(t, s1, allStates, before)
+	s1.Want(allStates, before)
 
 	said := follow(c, refused(c, "1", "s1"))
 	for _, shard := range []string{"s0", "s1"} {
-		want(t, c.DB(shard), "SELECT sequencename FROM pg_sequences WHERE abs(increment_by) = 16 ORDER BY 1", strings.Join(apart, "\n"))
+		c.DB(shard).Want("SELECT sequencename FROM pg_sequences WHERE abs(increment_by) = 16 ORDER BY 1", strings.Join(apart, "\n"))
 		for _, name := range apart {
 			if !strings.Contains(said, shard+": ALTER SEQUENCE public."+name) {
 				t.Errorf("init does not say that it altered %s on %s:\n%s", name, shard, said)
@@ -104,8 +95,8 @@ func TestOnlySequencesOfKeysWithoutTheBucketMustBeApart(t *testing.T) {
 	}
 	s0.Exec("SELECT bucketshift.enter('1'); INSERT INTO lines (order_id) SELECT 1 FROM generate_series(1, 100)")
 	c.Move("1", "s1")
-	want(t, s1, "SELECT min(id) - nextval('lines_id_seq') <@ int8range(1, 17) FROM lines", "t")
-	want(t, s1, "SELECT nextval('kinds_own_seq'), nextval('kinds_nowhere_seq'), nextval('logs_id_seq')", "2|2|1")
+	s1.Want("SELECT min(id) - nextval('lines_id_seq') <@ int8range(1, 17) FROM lines", "t")
+	s1.Want("SELECT nextval('kinds_own_seq'), nextval('kinds_nowhere_seq'), nextval('logs_id_seq')", "2|2|1")
 }
 
 func TestTenantsOwnNumbersGoOnWithoutAGap(t *testing.T) {
@@ -120,15 +111,15 @@ func TestTenantsOwnNumbersGoOnWithoutAGap(t *testing.T) {
 	held := c.Hold("1", "s1")
 	c.Must("cancel", "1")
 	held.Wait()
-	want(t, s1, allStates, before)
+	s1.Want(allStates, before)
 
 	c.Move("1", "s1")
 	const next = "SELECT bucketshift.enter('1'); INSERT INTO invoices (bucket) VALUES (1);"
 	s1.Exec(next)
-	want(t, s1, "SELECT max(number), nextval('far') FROM invoices WHERE bucket = 1", "000051|7000001")
+	s1.Want("SELECT max(number), nextval('far') FROM invoices WHERE bucket = 1", "000051|7000001")
 	c.Must("rollback", "1")
 	s0.Exec(next)
-	want(t, s0, "SELECT max(number), count(*) FROM invoices WHERE bucket = 1", "000052|52")
+	s0.Want("SELECT max(number), count(*) FROM invoices WHERE bucket = 1", "000052|52")
 }
 
 func TestIDsRiseThroughOppositeMovesAndRollbacks(t *testing.T) {
@@ -142,7 +133,7 @@ func TestIDsRiseThroughOppositeMovesAndRollbacks(t *testing.T) {
 	write(s0, "1", 300)
 	write(s1, "9", 20)
 	c.Must("cutover", "1")
-	want(t, s1, "SELECT nextval('orders_id_seq') - max(id) <@ int8range(1, 5) FROM orders", "t")
+	s1.Want("SELECT nextval('orders_id_seq') - max(id) <@ int8range(1, 5) FROM orders", "t")
 	write(s1, "9", 20)
 	c.Must("cutover", "9")
 	there.Wait().Expect(refusal.Done)
@@ -154,8 +145,8 @@ func TestIDsRiseThroughOppositeMovesAndRollbacks(t *testing.T) {
 	write(s0, "1", 5)
 	write(s1, "9", 5)
 	const rising = "SELECT count(*), bool_and(id > previous) FROM (SELECT id, lag(id) OVER (ORDER BY at, id) AS previous FROM orders WHERE bucket = "
-	want(t, s0, rising+"1) o", "356|t")
-	want(t, s1, rising+"9) o", "95|t")
+	s0.Want(rising+"1) o", "356|t")
+	s1.Want(rising+"9) o", "95|t")
 }
 
 func TestBlocksOfIDsKeepTheirStepAndNeverOverlap(t *testing.T) {
@@ -182,8 +173,8 @@ func TestBlocksOfIDsKeepTheirStepAndNeverOverlap(t *testing.T) {
 	follow(c, refused(c, "1", "s2"))
 	c.Move("1", "s2")
 	for _, db := range []*pgtest.DB{c.DB("s0"), c.DB("s1"), s2} {
-		want(t, db, "SELECT DISTINCT increment_by FROM pg_sequences WHERE schemaname = 'public'", "50")
-		want(t, db, "SELECT max_value < 2 ^ 53 FROM pg_sequences WHERE sequencename = 'orders_id_seq'", "t")
+		db.Want("SELECT DISTINCT increment_by FROM pg_sequences WHERE schemaname = 'public'", "50")
+		db.Want("SELECT max_value < 2 ^ 53 FROM pg_sequences WHERE sequencename = 'orders_id_seq'", "t")
 		// All of each shard's blocks fit into one table, whether they lie before their values or after them.
 		for table, sequence := range map[string]string{"orders": "orders_id_seq", "tickets": "tickets_seq"} {
 			first, last, _ := strings.Cut(db.Value("SELECT min(v), max(v) FROM (SELECT nextval($1) AS v FROM generate_series(1, 5)) drawn", sequence), "|")
@@ -214,7 +205,7 @@ func TestNumbersThatCouldRepeatAreRefusedUntilTheRemedy(t *testing.T) {
 	if n := draw(); n != 31 {
 		t.Errorf("a session that had values cached draws %d", n)
 	}
-	want(t, s1, "SELECT nextval('notes_short_seq'), nextval('orders_id_seq') > 30", "31|t")
+	s1.Want("SELECT nextval('notes_short_seq'), nextval('orders_id_seq') > 30", "31|t")
 }
 
 func TestTableThatGetsASerialKeyInMidMoveWaitsForInterleaving(t *testing.T) {
@@ -227,11 +218,11 @@ func TestTableThatGetsASerialKeyInMidMoveWaitsForInterleaving(t *testing.T) {
 	pgtest.Eventually(t, "status to name the remedy", func() bool {
 		return strings.Contains(c.Must("status", "1").Stdout, "init --interleave-sequences 4")
 	})
-	want(t, s1, "SELECT count(*) FROM refunds", "0")
+	s1.Want("SELECT count(*) FROM refunds", "0")
 	c.Must("init", "--interleave-sequences", "4")
 	cutover.Wait().Expect(refusal.Done)
 	move.Wait().Expect(refusal.Done)
-	want(t, s1, "SELECT count(*), nextval('refunds_id_seq') > max(id) FROM refunds", "10|t")
+	s1.Want("SELECT count(*), nextval('refunds_id_seq') > max(id) FROM refunds", "10|t")
 }
 
 func TestSequenceThatTheRoleMayNotAdvanceIsRefused(t *testing.T) {
@@ -240,13 +231,11 @@ func TestSequenceThatTheRoleMayNotAdvanceIsRefused(t *testing.T) {
 	c.ExecAll(`CREATE ROLE mover LOGIN REPLICATION; GRANT CREATE ON DATABASE app TO mover; GRANT SET ON PARAMETER session_replication_role TO mover;
 		CREATE TABLE notes (bucket int, n int, PRIMARY KEY (bucket, n)); ALTER TABLE notes OWNER TO mover; CREATE SEQUENCE note_no`)
 	c.DB("s0").Exec("INSERT INTO notes SELECT 1, nextval('note_no') FROM generate_series(1, 5)")
-	for _, shard := range []string{"s0", "s1"} {
-		c.SetURL(shard, c.DB(shard).URL+"&user=mover")
-	}
+	c.ConnectAs("mover")
 	c.Must("init")
 	follow(c, refused(c, "1", "s1"))
 	c.Move("1", "s1")
-	want(t, c.DB("s1"), "SELECT nextval('note_no')", "6")
+	c.DB("s1").Want("SELECT nextval('note_no')", "6")
 }
 
 func TestSequencesThatAreApartAlreadyStayAsTheyAre(t *testing.T) {
@@ -264,9 +253,9 @@ func TestSequencesThatAreApartAlreadyStayAsTheyAre(t *testing.T) {
 	}
 	c.Move("1", "s1")
 	const next = "SELECT nextval('orders_id_seq'), nextval('odd_id_seq'), nextval('earlier')"
-	want(t, s1, next, "1000|2|1002")
+	s1.Want(next, "1000|2|1002")
 	c.Must("rollback", "1")
-	want(t, s0, next, "2|3|1009")
+	s0.Want(next, "2|3|1009")
 }
 
 func TestTheRemedyForATakenKeyKeepsTheRoomThatInitLeft(t *testing.T) {

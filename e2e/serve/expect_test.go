@@ -55,10 +55,7 @@ func TestARequestActsOnlyOnWhatItNames(t *testing.T) {
 
 	s.post("/api/drain", `{"shard": "s1", "moves": [{"bucket": "42", "source": "s0", "target": "s1"}]}`).expect(http.StatusBadRequest, "is not on s1, the shard to drain")
 	s.get("/api/drain?shard=s1").expect(http.StatusOK, `"safe_to_remove":false`)
-	long, err := c.DB("s1").Connect().Begin(t.Context()) // it keeps the run live
-	must(t, err)
-	_, err = long.Exec(t.Context(), `SELECT bucketshift.enter('9'), bucketshift.enter('7')`)
-	must(t, err)
+	long := c.DB("s1").Session(`BEGIN; SELECT bucketshift.enter('9'), bucketshift.enter('7')`) // it keeps the run live
 	s.post("/api/drain", `{"shard": "s1", "moves": [{"bucket": "9", "source": "s1", "target": "s0"}, {"bucket": "7", "source": "s1", "target": "s0"}]}`).
 		expect(http.StatusAccepted, `"drain":"s1"`)
 	for _, verb := range []string{"pause", "resume", "cancel"} {
@@ -68,6 +65,6 @@ func TestARequestActsOnlyOnWhatItNames(t *testing.T) {
 
 	// These are the samples of a canary whose shard refuses connections.
 	c.DB("catalog").Exec(`UPDATE bucketshift.run SET latencies = array_fill(5000::float8, ARRAY[200])`)
-	must(t, long.Rollback(t.Context()))
+	long.Exec("ROLLBACK")
 	pgtest.Eventually(t, "the canary's verdict", func() bool { return strings.Contains(s.get("/api/rebalance").body, "test commits on s1 and s0 failed") })
 }

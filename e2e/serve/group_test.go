@@ -82,14 +82,11 @@ func TestAGroupIsSteeredAsOne(t *testing.T) {
 	s.awaitGroup(group, `"live_buckets":2,"moved":1`, `"held":2`)
 
 	// An open transaction in each keeps the others from their cutover, so that they can be held again.
-	long, err := c.DB("s0").Connect().Begin(t.Context())
-	must(t, err)
-	_, err = long.Exec(t.Context(), `SELECT bucketshift.enter('7'), bucketshift.enter('42')`)
-	must(t, err)
+	long := c.DB("s0").Session(`BEGIN; SELECT bucketshift.enter('7'), bucketshift.enter('42')`)
 	s.ask("act", s.scope(order{"cutover", group, 0}, `, "max_pause": "50ms"`, "42", "7"))
 	s.ask("act", s.scope(order{"hold", group, 0}, `, "max_pause": "20s"`, "42", "7"))
 	s.awaitGroup(group, `"held":2`)
-	must(t, long.Rollback(t.Context()))
+	long.Exec("ROLLBACK")
 	s.ask("act", s.scope(order{"cutover", group, 0}, "", "42", "7"))
 	s.awaitGroup(group, `"live":false`, `"moved":3`)
 

@@ -95,14 +95,12 @@ func TestMetricsFollowAMoveThatAnotherProcessDrives(t *testing.T) {
 	applied := s.scrape().value("move_changes_applied_total", "42")
 
 	// A lock on the target makes real lag.
-	blocker := c.DB("s1").Connect()
-	_, err := blocker.Exec(t.Context(), `BEGIN; LOCK items IN SHARE MODE`)
-	must(t, err)
+	blocker := c.DB("s1").Session(`BEGIN; LOCK items IN SHARE MODE`)
 	c.DB("s0").Exec(`BEGIN; SELECT bucketshift.enter('42'); INSERT INTO items VALUES (1, 42, 0, 1); COMMIT`)
 	if lagging := s.awaitMetric("move_lag_seconds", positive, "42"); lagging.value("move_lag_bytes", "42") <= 0 {
 		t.Error("there is lag in seconds and none in bytes")
 	}
-	must(t, blocker.Close(t.Context()))
+	blocker.Close()
 	s.awaitMetric("move_changes_applied_total", func(n float64) bool { return n > applied }, "42")
 	s.awaitMetric("move_lag_bytes", zero, "42")
 

@@ -118,14 +118,11 @@ func TestPageAtNight(t *testing.T) {
 	p.leave("Close")
 
 	// A wait has its remedy.
-	long, err := c.DB("s0").Connect().Begin(t.Context())
-	must(t, err)
-	_, err = long.Exec(t.Context(), `SELECT bucketshift.enter('7')`)
-	must(t, err)
+	long := c.DB("s0").Session(`BEGIN; SELECT bucketshift.enter('7')`)
 	s.ask("move", `{"bucket": "7", "to": "s1", "hold": true}`)
 	p.see(".move .note", "pg_terminate_backend")
 	p.photograph("waiting")
-	must(t, long.Rollback(t.Context()))
+	long.Exec("ROLLBACK")
 	p.see(".move [aria-current]", "ready")
 
 	// What is down stays in view.

@@ -52,12 +52,7 @@ func manyBuckets(t *testing.T) *pgtest.Cluster {
 	return c
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must = pgtest.NoError
 
 // service is a running serve.
 type service struct {

@@ -8,13 +8,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
-func wantValue(t *testing.T, db *pgtest.DB, query, want string) {
-	t.Helper()
-	if got := db.Value(query); got != want {
-		t.Errorf("%s gives %q, want %q", query, got, want)
-	}
-}
-
 const (
 	historyTables = `
 		CREATE TABLE projects (id int PRIMARY KEY, tenant_id int NOT NULL);
@@ -43,7 +36,7 @@ func TestEnforceLetsAnAuditTrailRecordADelete(t *testing.T) {
 
 	c.Move("1", "s1")
 	c.DB("s1").Exec(`INSERT INTO versions VALUES (5, 'Project', 4); DELETE FROM projects WHERE id = 4`)
-	wantValue(t, c.DB("s1"), `SELECT string_agg(id::text, ' ' ORDER BY id) FROM versions`, "4 5")
+	c.DB("s1").Want(`SELECT string_agg(id::text, ' ' ORDER BY id) FROM versions`, "4 5")
 }
 
 func TestRowsThatHadStayedAreSentAfterTheirTenant(t *testing.T) {
@@ -83,11 +76,11 @@ func TestRowsThatHadStayedAreSentAfterTheirTenant(t *testing.T) {
 	c.Run("cleanup", "1", "--now", "--send").Expect(refusal.Refused, "versions_pkey")
 	s0.Exec(`UPDATE versions SET id = 12 WHERE id = 2`)
 	c.Run("cleanup", "1", "--now", "--send").Expect(refusal.Refused, "(id)=(4) of public.projects")
-	wantValue(t, s1, contents, "1 2|a||")
+	s1.Want(contents, "1 2|a||")
 	s0.Exec(`DELETE FROM uploads WHERE id = 4`)
 	c.Run("rollback", "1").Expect(refusal.Refused, remedy)
 	c.Must("cleanup", "1", "--now", "--send")
-	wantValue(t, s1, contents, "1 2 12|a a a|1|1")
-	wantValue(t, s0, contents, "3 4|c|3|3")
+	s1.Want(contents, "1 2 12|a a a|1|1")
+	s0.Want(contents, "3 4|c|3|3")
 	wantWholeReferences(s1)
 }

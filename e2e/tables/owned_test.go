@@ -140,16 +140,10 @@ func TestCleanupWaitsForAnotherTenantThatAttachesAnOwnedRow(t *testing.T) {
 	c, s0, _ := storage(t)
 	c.Move("1", "s1")
 	cleanup := c.StartAt(hook.CleanupChecked, "cleanup", "1", "--now")
-	attaching := s0.Connect()
-	run := func(sql string) {
-		if _, err := attaching.Exec(t.Context(), sql); err != nil {
-			t.Fatal(err)
-		}
-	}
-	run(`BEGIN; INSERT INTO attachments VALUES (7, 'Post', 2, 3)`)
+	attaching := s0.Session(`BEGIN; INSERT INTO attachments VALUES (7, 'Post', 2, 3)`)
 	cleanup.Release(hook.CleanupChecked)
 	s0.Await("the cleanup to wait", `SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)`)
-	run(`COMMIT`)
+	attaching.Exec(`COMMIT`)
 	cleanup.Wait().Expect(refusal.Done)
 	wantStorage(t, "on the old shard", s0, "3 4 5 6", "", "5 6 7")
 }
@@ -190,8 +184,7 @@ tables.grants.follows = "roles"
 		}
 	}
 
-	move := c.StartMove("1", "s1", pgtest.HoldAt(hook.Ready))
-	move.Await(hook.Ready)
+	move := c.StartMoveAt(hook.Ready, "1", "s1")
 	s0.Exec(`
 		BEGIN; SELECT bucketshift.enter('1');
 		UPDATE plans SET name = 'basic' WHERE id = 1; INSERT INTO plans VALUES (4, 'new'); UPDATE plan_limits SET seats = 2 WHERE plan_id = 1;

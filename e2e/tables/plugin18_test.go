@@ -19,9 +19,7 @@ func TestPluginListOf18(t *testing.T) {
 		CREATE TABLE notes (bucket int PRIMARY KEY); ALTER TABLE notes OWNER TO mover`)
 	s0.Exec("INSERT INTO notes VALUES (1)")
 	s0.Restart(localpg.Settings{"output_plugin_libraries": "test_decoding"})
-	for _, shard := range []string{"s0", "s1"} {
-		c.SetURL(shard, c.DB(shard).URL+"&user=mover")
-	}
+	c.ConnectAs("mover")
 	c.Must("init")
 	// The role may not read the setting at first.
 	refused := c.Run("move", "1", "--to", "s1").Expect(refusal.Refused, "does not list pgoutput")

@@ -53,18 +53,9 @@ func (o oracle) read(db *pgtest.DB) (c contents) {
 
 func wantRows(t *testing.T, what string, got, want []string) {
 	t.Helper()
-	if slices.Equal(got, want) {
-		return
+	if diff := pgtest.DiffRows(got, want); diff != "" {
+		t.Errorf("%s: %s", what, diff)
 	}
-	only := func(a, b []string) (rows []string) {
-		for _, row := range a {
-			if _, found := slices.BinarySearch(b, row); !found && len(rows) < 5 {
-				rows = append(rows, row[:min(len(row), 200)])
-			}
-		}
-		return rows
-	}
-	t.Errorf("%s: %d rows, want %d\nmissing: %q\nunwanted: %q", what, len(got), len(want), only(want, got), only(got, want))
 }
 
 // wantWholeReferences has the server check every foreign key again, as a restore would.

@@ -42,9 +42,7 @@ func TestAGeneratedColumnInMidMoveIsRuledOutWithoutASuperuser(t *testing.T) {
 		CREATE ROLE mover LOGIN REPLICATION; GRANT CREATE ON DATABASE app TO mover; GRANT SET ON PARAMETER session_replication_role TO mover;
 		CREATE TABLE hits (bucket int NOT NULL, n int); ALTER TABLE hits REPLICA IDENTITY FULL; ALTER TABLE hits OWNER TO mover`)
 	c.DB("s0").Exec(`INSERT INTO hits VALUES (1, 0), (2, 0)`)
-	for _, shard := range []string{"s0", "s1"} {
-		c.SetURL(shard, c.DB(shard).URL+"&user=mover")
-	}
+	c.ConnectAs("mover")
 	c.Must("init")
 	refused := c.Run("move", "1", "--to", "s1").Expect(refusal.Refused, "would fail every UPDATE")
 	_, remedy, _ := strings.Cut(refused.Stderr, "remedy: ")

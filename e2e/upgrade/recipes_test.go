@@ -58,9 +58,7 @@ func TestReleasedRecipesFollowAMove(t *testing.T) {
 				awaitWrites()
 				c.Must("init")
 				awaitWrites()
-				move := c.StartMove("42", "s1", pgtest.HoldAt(hook.Committed))
-				move.Await(hook.Committed)
-				move.Kill()
+				c.StartMoveAt(hook.Committed, "42", "s1").Kill()
 				awaitWrites() // so the recipe has presented the token
 				c.Move("42", "s1")
 				awaitWrites()

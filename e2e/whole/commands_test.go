@@ -85,20 +85,20 @@ func TestOneBucketIsFrozenVerifiedAndRepaired(t *testing.T) {
 		c := pgtest.ShardsWith(t, options)
 		s0, s1 := c.DB("s0"), c.DB("s1")
 		c.Must("freeze", "42")
-		wantRefused(t, s0, `DELETE FROM "42".items`, "BS003")
+		s0.WantCode(`DELETE FROM "42".items`, "BS003")
 		c.Must("unfreeze", "42")
 
 		c.Hold("42", "s1")
 		c.Must("verify", "42").Expect(refusal.Done, "1,000 rows")
 		c.Must("status", "42").Expect(refusal.Done, "ready")
 		const stray = `UPDATE "42".items SET val = 1 WHERE item_id = 42000000001;`
-		wantRefused(t, s1, stray, "BS004")
+		s1.WantCode(stray, "BS004")
 		s1.Exec(`ALTER TABLE "42".items DISABLE TRIGGER USER;` + stray + `ALTER TABLE "42".items ENABLE ALWAYS TRIGGER zz_bucketshift_guard`)
 		c.Run("verify", "42").Expect(refusal.Differ, "42000000001")
 		c.Run("cutover", "42").Expect(refusal.Differ, "42000000001")
 		c.Must("verify", "42", "--repair")
 		c.Must("cutover", "42")
-		want(t, s1, `SELECT count(*), sum(val) FROM "42".items`, "1000|0")
+		s1.Want(`SELECT count(*), sum(val) FROM "42".items`, "1000|0")
 		c.Must("verify", "42")
 		s1.Exec(stray)
 		c.Run("verify", "42").Expect(refusal.Differ, "42000000001")
@@ -133,7 +133,7 @@ func TestWhatHasNoMeaningHereIsRefusedInTheseModesOwnWords(t *testing.T) {
 		c.DB("s0").Exec(`INSERT INTO countries VALUES (1)`)
 		refused(refusal.Refused, "public.jobs", "check")
 		refused(refusal.Refused, "public.countries", "move", "42", "--to", "s1")
-		c.Configure(patient + remedy(t, c, "would stay behind: public.countries"))
+		c.Configure(patient + c.Remedy("", "would stay behind: public.countries"))
 		c.Must("init")
 		c.Move("42", "s1")
 	})
@@ -148,23 +148,6 @@ func TestAnEmptyShardIsToldHowToGetTheHomeTables(t *testing.T) {
 	c.Must("init", "--copy-schema")
 	c.Move("a", "s1")
 	c.DB("s1").Await("the home's row", "SELECT count(*) = 1 FROM users")
-}
-
-// remedy is that of a finding of check.
-func remedy(t *testing.T, c *pgtest.Cluster, problem string, args ...string) string {
-	t.Helper()
-	var report struct {
-		Findings []struct{ Problem, Remedy string }
-	}
-	result := c.Run(append([]string{"check", "--json"}, args...)...)
-	result.JSON(&report)
-	for _, f := range report.Findings {
-		if strings.Contains(f.Problem, problem) {
-			return f.Remedy
-		}
-	}
-	t.Fatalf("want %q from %s", problem, result)
-	return ""
 }
 
 // The standby that takes over has none of the cutover.
@@ -191,11 +174,11 @@ func TestRecoverAfterAFailoverOfEitherEnd(t *testing.T) {
 
 			c.Must("recover")
 			c.AssertHolds(lost.owner, bucket, ledger)
-			wantRefused(t, c.DB(lost.other), c.In(bucket)+"DELETE FROM items", map[string]string{"s0": "BS002", "s1": "BS004"}[lost.other])
+			c.DB(lost.other).WantCode(c.In(bucket)+"DELETE FROM items", map[string]string{"s0": "BS002", "s1": "BS004"}[lost.other])
 			writers = c.StartWriters(bucket, gently)
 			c.Move(bucket, "s1")
 			c.Must("cleanup", bucket, "--now", "--force")
-			want(t, c.DB("s0"), c.In(bucket)+"SELECT count(*) FROM items", "0")
+			c.DB("s0").Want(c.In(bucket)+"SELECT count(*) FROM items", "0")
 			c.AssertHolds("s1", bucket, writers.Stop())
 		}
 		c.AssertNoLeftovers()
@@ -220,9 +203,7 @@ func TestARoleThatIsNoSuperuserMovesATenant(t *testing.T) {
 			GRANT USAGE ON SCHEMA a TO app; GRANT SELECT, INSERT ON ALL TABLES IN SCHEMA a TO app;
 			ALTER DEFAULT PRIVILEGES IN SCHEMA a GRANT SELECT ON TABLES TO app;
 			ALTER TABLE orders ENABLE ROW LEVEL SECURITY; CREATE POLICY own ON orders TO app USING (customer = 1)`)
-		for name, db := range map[string]*pgtest.DB{"s0": s0, "s1": s1} {
-			c.SetURL(name, db.URL+"&user=mover")
-		}
+		c.ConnectAs("mover")
 		c.Must("init", "--copy-schema")
 		c.Must("check", "a", "--to", "s1")
 		c.Must("plan")
@@ -234,7 +215,7 @@ func TestARoleThatIsNoSuperuserMovesATenant(t *testing.T) {
 		c.Move("a", "s1")
 		w.judge(s1)
 		wantAlike(t, c, schemaFlag("a"))
-		wantRefused(t, s0, "SET ROLE app; INSERT INTO a.history VALUES (1)", "BS002")
+		s0.WantCode("SET ROLE app; INSERT INTO a.history VALUES (1)", "BS002")
 		s1.Exec("SET ROLE app; INSERT INTO a.history VALUES (1)")
 		c.Must("cleanup", "a", "--now")
 		c.Must("uninstall")

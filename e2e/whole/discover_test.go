@@ -47,8 +47,8 @@ func TestDiscoverRecognisesASchemaForEachTenant(t *testing.T) {
 	}
 	c.Follow(p, nil)
 	s1.Await("the home tables", "SELECT count(*) = 1 FROM domains")
-	want(t, s1, "TABLE schema_migrations", "1")
-	want(t, s1, "SELECT count(*), tools.one(), to_regnamespace('shop_ab') IS NULL FROM shop_a.customers JOIN users ON users.id = user_id", "50|1|t")
+	s1.Want("TABLE schema_migrations", "1")
+	s1.Want("SELECT count(*), tools.one(), to_regnamespace('shop_ab') IS NULL FROM shop_a.customers JOIN users ON users.id = user_id", "50|1|t")
 
 	// check proposes a rule of the same kind for a table that comes later.
 	s0.Exec("CREATE TABLE plans (id int PRIMARY KEY); INSERT INTO plans VALUES (1)")
@@ -90,7 +90,7 @@ func TestDiscoverMovesADatabaseWithoutTenantsWhole(t *testing.T) {
 		t.Errorf("%+v", p)
 	}
 	c.Follow(p, nil)
-	want(t, s1, "SELECT count(*), (SELECT count(*) FROM pgbench_history) FROM pgbench_accounts", "100|1")
+	s1.Want("SELECT count(*), (SELECT count(*) FROM pgbench_history) FROM pgbench_accounts", "100|1")
 	wantAlike(t, c)
 }
 

@@ -38,7 +38,7 @@ func TestAMirrorSeesABucketLeaveAndComeBack(t *testing.T) {
 		holds := func(customers int) {
 			t.Helper()
 			mirror.Await("the mirror", "SELECT count(*) = $1 OR (SELECT NOT subenabled FROM pg_subscription) FROM a.customers", customers)
-			want(t, mirror, "SELECT subenabled FROM pg_subscription", "t")
+			mirror.Want("SELECT subenabled FROM pg_subscription", "t")
 		}
 		holds(50)
 		mirror.Await("the first copy", "SELECT bool_and(srsubstate = 'r') FROM pg_subscription_rel")
@@ -75,7 +75,7 @@ func TestAWarehouseOfAllShardsMustBeGivenTheTargetsTables(t *testing.T) {
 		}
 		c.Configure(config)
 		c.Run("move", "a", "--to", "s1").Expect(refusal.Refused, "a.customers", "would get none of their changes")
-		for line := range strings.Lines(remedy(t, c, "would get none of their changes", "a", "--to", "s1")) {
+		for line := range strings.Lines(c.Remedy("", "would get none of their changes", "a", "--to", "s1")) {
 			if command, isShell := strings.CutPrefix(line, `\! `); isShell {
 				shell := exec.CommandContext(t.Context(), "bash", "-o", "pipefail", "-c", command)
 				shell.Env = []string{"PATH=" + s1.Server.Bin + ":" + os.Getenv("PATH"), "SOURCE=" + s0.URL, "TARGET=" + s1.URL}
@@ -94,7 +94,7 @@ func TestAWarehouseOfAllShardsMustBeGivenTheTargetsTables(t *testing.T) {
 		c.Move("a", "s1")
 		c.Must("cleanup", "a", "--now")
 		w.judge(s1)
-		want(t, s1, "SELECT count(*) FROM pg_publication_tables", "2")
+		s1.Want("SELECT count(*) FROM pg_publication_tables", "2")
 		if skips {
 			warehouse.Await("every order", "SELECT sum(orders) = $1 AND (SELECT count(*) FROM a.orders) = $1 FROM a.customers", len(w.orders))
 		}

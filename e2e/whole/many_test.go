@@ -117,7 +117,7 @@ func TestNoTransactionOnAWideSchemaTakesTooManyLocks(t *testing.T) {
 	} {
 		c.Must(args...)
 	}
-	want(t, c.DB("s1"), "SELECT count(*) FROM wide.t250", "1")
+	c.DB("s1").Want("SELECT count(*) FROM wide.t250", "1")
 }
 
 // Each database is a cluster of its own, and the two share the servers' slots.
@@ -166,7 +166,7 @@ func TestTwoDatabasesMoveAtOnceBetweenTheSameServers(t *testing.T) {
 		p.Wait().Expect(refusal.Done)
 	}
 	for _, tenant := range []string{"acme", "bolt", "clone"} {
-		want(t, of(s1, tenant), "SELECT note FROM orders", tenant)
+		of(s1, tenant).Want("SELECT note FROM orders", tenant)
 		do(tenant, "cleanup", "all", "--now")
 	}
 	c.AssertNoLeftovers()

@@ -15,7 +15,7 @@ func TestASchemaArrivesWholeGoesBackAndIsCleanedUp(t *testing.T) {
 	s0, s1 := c.DB("s0"), c.DB("s1")
 	s0.Exec(shop) // frameworks keep empty tables of the same names in public
 	c.Must("init", "--copy-schema")
-	want(t, s1, "SELECT count(*), to_regclass('public.orders') IS NOT NULL FROM pg_namespace WHERE nspname = 'neighbour'", "0|t")
+	s1.Want("SELECT count(*), to_regclass('public.orders') IS NOT NULL FROM pg_namespace WHERE nspname = 'neighbour'", "0|t")
 	c.Must("check")
 	c.Must("check", tenant, "--to", "s1")
 	w, neighbour := startWriter(t, c, tenant), startWriter(t, c, "neighbour")
@@ -23,34 +23,33 @@ func TestASchemaArrivesWholeGoesBackAndIsCleanedUp(t *testing.T) {
 	c.Move(tenant, "s1")
 	w.await()
 	wantAlike(t, c, schemaFlag(tenant))
-	want(t, s1, in(tenant)+"SELECT nextval('invoice_numbers'), (TABLE first_customer), (SELECT count(*) FROM events)", "778|1|99")
+	s1.Want(in(tenant)+"SELECT nextval('invoice_numbers'), (TABLE first_customer), (SELECT count(*) FROM events)", "778|1|99")
 	for _, write := range []string{"UPDATE customers SET orders = 0 WHERE false", "TRUNCATE history", "DELETE FROM events_old"} {
-		wantRefused(t, s0, in(tenant)+write, "BS002")
+		s0.WantCode(in(tenant)+write, "BS002")
 	}
 	s1.Exec(in(tenant) + "SELECT setval('invoice_numbers', 3)") // it has gone round
 	c.Must("rollback", tenant)
 	w.await()
-	want(t, s0, in(tenant)+"SELECT nextval('invoice_numbers')", "4")
+	s0.Want(in(tenant)+"SELECT nextval('invoice_numbers')", "4")
 
 	c.Move(tenant, "s1")
 	const read = "SELECT sum(seq_tup_read + coalesce(idx_tup_fetch, 0)) FROM pg_stat_user_tables WHERE schemaname LIKE 'Tenant%'"
-	const quiet = "SELECT count(*) = 0 FROM pg_stat_activity WHERE application_name LIKE 'bucketshift%'"
-	s0.Await("the move's sessions to end", quiet)
+	s0.AwaitDisconnected()
 	before := s0.Value(read)
 	c.Must("cleanup", tenant, "--now")
-	s0.Await("the cleanup's sessions to end", quiet)
-	want(t, s0, read, before)
-	want(t, s0, "SELECT sum(pg_relation_size(relid)) FROM pg_stat_user_tables WHERE schemaname LIKE 'Tenant%'", "0")
-	wantRefused(t, s0, in(tenant)+"INSERT INTO history DEFAULT VALUES", "BS002")
+	s0.AwaitDisconnected()
+	s0.Want(read, before)
+	s0.Want("SELECT sum(pg_relation_size(relid)) FROM pg_stat_user_tables WHERE schemaname LIKE 'Tenant%'", "0")
+	s0.WantCode(in(tenant)+"INSERT INTO history DEFAULT VALUES", "BS002")
 	c.Must("enforce", "off")
-	wantRefused(t, s0, in(tenant)+"INSERT INTO history DEFAULT VALUES", "BS002")
+	s0.WantCode(in(tenant)+"INSERT INTO history DEFAULT VALUES", "BS002")
 	c.Must("enforce", "on")
 
 	c.Move(tenant, "s0")
 	w.judge(s0)
 	neighbour.judge(s0)
 	wantAlike(t, c, schemaFlag(tenant))
-	want(t, s0, "SELECT count(*) FROM public.history", "0")
+	s0.Want("SELECT count(*) FROM public.history", "0")
 	c.Must("cleanup", tenant, "--now")
 	c.Must("uninstall")
 	c.AssertNoLeftovers()
@@ -78,8 +77,8 @@ func TestAMigrationIsFollowedWhileOtherTenantsComeAndGo(t *testing.T) {
 	s0.Exec("CREATE INDEX ON a.history (at)")
 	c.Must("cutover", "a")
 	wantAlike(t, c, schemaFlag("a"))
-	want(t, s1, "SELECT (SELECT count(*) FROM a.tags), (SELECT count(address) FROM a.customers), count(*) FROM a.events", "2|50|100")
-	want(t, s1, "SELECT min(xmin::text) FROM a.events_old", copied)
+	s1.Want("SELECT (SELECT count(*) FROM a.tags), (SELECT count(address) FROM a.customers), count(*) FROM a.events", "2|50|100")
+	s1.Want("SELECT min(xmin::text) FROM a.events_old", copied)
 
 	// The old copy follows too, on the way back.
 	s1.Exec("ALTER TABLE a.customers ADD vip boolean NOT NULL DEFAULT true; DROP TABLE a.tags, a.events_old")
@@ -89,7 +88,7 @@ func TestAMigrationIsFollowedWhileOtherTenantsComeAndGo(t *testing.T) {
 
 	// The tenant that signed up is known to no command yet.
 	c.Move("c", "s1")
-	want(t, s1, "SELECT count(*) FROM c.customers", "50")
+	s1.Want("SELECT count(*) FROM c.customers", "50")
 }
 
 func TestAMoveOfASchemaResumesAfterAKillAndCanBeCancelled(t *testing.T) {
@@ -101,9 +100,9 @@ func TestAMoveOfASchemaResumesAfterAKillAndCanBeCancelled(t *testing.T) {
 	killAt(hook.Defined)
 	c.Must("cancel", "a")
 	killAt(hook.ChunkCopied)
-	want(t, c.DB("s1"), "SELECT count(*) FROM pg_index WHERE indrelid = 'a.orders'::regclass", "1")
+	c.DB("s1").Want("SELECT count(*) FROM pg_index WHERE indrelid = 'a.orders'::regclass", "1")
 	c.Must("cancel", "a")
-	want(t, c.DB("s1"), "SELECT sum(pg_relation_size(relid)) FROM pg_stat_user_tables WHERE schemaname = 'a'", "0")
+	c.DB("s1").Want("SELECT sum(pg_relation_size(relid)) FROM pg_stat_user_tables WHERE schemaname = 'a'", "0")
 	killAt(hook.IndexBuilt)
 	killAt(hook.Committed)
 	c.Move("a", "s1")
@@ -127,9 +126,9 @@ func TestAnOldCopyThatWasWrittenPastItsTriggersIsKept(t *testing.T) {
 	c.DB("s1").Exec("ALTER TABLE a.history ADD extra int") // so that a move back would drop the table
 	c.Run("rollback", "a").Expect(refusal.Refused, "may hold a write")
 	c.Run("cleanup", "a", "b", "--now").Expect(refusal.Refused, "a.history")
-	want(t, s0, "SELECT (SELECT count(*) FROM a.history), (SELECT count(*) FROM a.customers), count(*) FROM b.customers", "1|50|0")
+	s0.Want("SELECT (SELECT count(*) FROM a.history), (SELECT count(*) FROM a.customers), count(*) FROM b.customers", "1|50|0")
 	c.Must("cleanup", "a", "--now", "--force")
-	want(t, s0, "SELECT count(*) FROM a.history", "0")
+	s0.Want("SELECT count(*) FROM a.history", "0")
 }
 
 func TestWithoutEnforceNoTableWithRowsIsDropped(t *testing.T) {
@@ -144,7 +143,7 @@ func TestWithoutEnforceNoTableWithRowsIsDropped(t *testing.T) {
 	c.Move("a", "s1")
 	c.DB("s0").Exec("INSERT INTO a.history VALUES (1)")
 	c.Run("cleanup", "a", "--now").Expect(refusal.Refused, "a.history")
-	wantRefused(t, c.DB("s0"), "INSERT INTO a.history VALUES (2)", "BS002")
+	c.DB("s0").WantCode("INSERT INTO a.history VALUES (2)", "BS002")
 }
 
 func TestAGroupOfSchemasRefersToHomeAndSharedTables(t *testing.T) {
@@ -164,9 +163,9 @@ func TestAGroupOfSchemasRefersToHomeAndSharedTables(t *testing.T) {
 	writers[0].judge(s1)
 	writers[1].judge(s1)
 	writers[2].judge(s0)
-	want(t, s1, "SELECT (TABLE plans), (SELECT count(*) FROM users), nextval('ticket_ids') > 50", "7|2|t")
+	s1.Want("SELECT (TABLE plans), (SELECT count(*) FROM users), nextval('ticket_ids') > 50", "7|2|t")
 	c.Must("cleanup", "a", "b", "c", "--now")
-	want(t, s0, "SELECT (TABLE plans), (SELECT count(*) FROM users), count(*) FROM a.customers", "7|2|0")
+	s0.Want("SELECT (TABLE plans), (SELECT count(*) FROM users), count(*) FROM a.customers", "7|2|0")
 }
 
 func TestBadSchemasAreRefusedByNameAndNothingChanges(t *testing.T) {
@@ -174,7 +173,7 @@ func TestBadSchemasAreRefusedByNameAndNothingChanges(t *testing.T) {
 	c := tenants(t, "schemas = ['tenant_*']\n", "a")
 	s0, s1 := c.DB("s0"), c.DB("s1")
 	c.Run("init").Expect(refusal.Usage, `"tenant_*"`, "matches no schema")
-	want(t, s0, "SELECT to_regnamespace('bucketshift') IS NULL", "t")
+	s0.Want("SELECT to_regnamespace('bucketshift') IS NULL", "t")
 	c.Configure("")
 	s1.Exec("CREATE SCHEMA a; CREATE TABLE a.customers (id int PRIMARY KEY); INSERT INTO a.customers VALUES (1)")
 	c.Run("init").Expect(refusal.Refused, "on two shards")
@@ -199,8 +198,8 @@ func TestBadSchemasAreRefusedByNameAndNothingChanges(t *testing.T) {
 		before := s1.Value("SELECT count(*) FROM pg_class")
 		c.Run("check", "a", "--to", "s1").Expect(refusal.Refused, bad.names...)
 		c.Run("move", "a", "--to", "s1").Expect(refusal.Refused, bad.names...)
-		want(t, s1, "SELECT count(*) FROM pg_class", before)
-		want(t, s0, "SELECT relreplident FROM pg_class WHERE oid = 'a.history'::regclass", "d")
+		s1.Want("SELECT count(*) FROM pg_class", before)
+		s0.Want("SELECT relreplident FROM pg_class WHERE oid = 'a.history'::regclass", "d")
 		c.AssertNoLeftovers()
 		bad.on.Exec(bad.undo)
 	}
@@ -219,7 +218,7 @@ func TestNoTriggerIsMadeThatWouldFireForAMovesOwnWrites(t *testing.T) {
 	const remedy = "ALTER TABLE ONLY a.history ENABLE TRIGGER noted;"
 	cutover := c.Start([]string{"cutover", "a"})
 	c.AwaitWaitingFor("a", "would fire", remedy)
-	want(t, c.DB("s1"), "SELECT count(*) FROM pg_trigger WHERE tgname = 'noted'", "0")
+	c.DB("s1").Want("SELECT count(*) FROM pg_trigger WHERE tgname = 'noted'", "0")
 	c.DB("s0").Exec(remedy)
 	cutover.Wait().Expect(refusal.Done)
 	held.Wait().Expect(refusal.Done)
@@ -238,5 +237,5 @@ func TestATableThatIsIgnoredAfterInitIsNeverDroppedWithItsRows(t *testing.T) {
 	c.Run("rollback", "a").Expect(refusal.Refused, "history", "run the same migration on s0")
 	c.DB("s0").Exec(migration)
 	c.Must("rollback", "a")
-	want(t, c.DB("s0"), "SELECT count(*) FROM a.history", "1")
+	c.DB("s0").Want("SELECT count(*) FROM a.history", "1")
 }

@@ -23,13 +23,13 @@ func TestADatabaseMovesToAnEmptyOneAndBack(t *testing.T) {
 	writers := []*writer{startWriter(t, c, "public"), startWriter(t, c, "billing")}
 	c.Move("all", "s1")
 	wantAlike(t, c)
-	want(t, c.DB("s1"), "SELECT nextval('billing.invoice_numbers'), (TABLE first_customer)", "778|1")
+	c.DB("s1").Want("SELECT nextval('billing.invoice_numbers'), (TABLE first_customer)", "778|1")
 	c.Must("rollback", "all")
 	for _, w := range writers {
 		w.judge(c.DB("s0"))
 	}
 	c.Must("cleanup", "all", "--now")
-	want(t, c.DB("s1"), "SELECT count(*) FROM orders", "0")
+	c.DB("s1").Want("SELECT count(*) FROM orders", "0")
 }
 
 func TestChosenTablesMoveAndTheOthersStay(t *testing.T) {
@@ -53,5 +53,5 @@ func TestChosenTablesMoveAndTheOthersStay(t *testing.T) {
 	c.Must("cleanup", "billing", "--now")
 	moving.judge(c.DB("s1"))
 	staying.judge(c.DB("s0"))
-	wantRefused(t, c.DB("s1"), "INSERT INTO public.history DEFAULT VALUES", "BS005")
+	c.DB("s1").WantCode("INSERT INTO public.history DEFAULT VALUES", "BS005")
 }

@@ -16,22 +16,20 @@ func TestALaterWaveLeavesABucketThatIsCutOverAlone(t *testing.T) {
 		// Bucket 7 is busy during the first wave, and so goes in a second.
 		betweenWaves := func(from, to *pgtest.DB, target, sql string) {
 			t.Helper()
-			move, busy := c.StartAt(hook.Ready, "move", "42", "7", "--to", target), from.Connect()
-			if _, err := busy.Exec(t.Context(), "BEGIN; SELECT bucketshift.enter('7')"); err != nil {
-				t.Fatal(err)
-			}
+			move := c.StartAt(hook.Ready, "move", "42", "7", "--to", target)
+			busy := from.Session("BEGIN; SELECT bucketshift.enter('7')")
 			move.HoldAt(hook.TakenOver)
 			move.Release(hook.Ready)
 			move.Await(hook.TakenOver)
 			to.Exec(sql)
-			busy.Close(t.Context())
+			busy.Close()
 			move.Release(hook.TakenOver)
 			move.Wait().Expect(refusal.Done)
 		}
 		const ticket = `INSERT INTO "42".tickets DEFAULT VALUES RETURNING id`
 		betweenWaves(s0, s1, "s1", ticket)
-		want(t, s1, ticket, "2")
+		s1.Want(ticket, "2")
 		betweenWaves(s1, s0, "s0", `CREATE INDEX newer ON "42".items (val); ALTER TABLE "42".tickets ADD CHECK (id > 0)`)
-		want(t, s0, `SELECT to_regclass('"42".newer') IS NOT NULL, count(*) FROM pg_constraint WHERE conname = 'tickets_id_check'`, "t|1")
+		s0.Want(`SELECT to_regclass('"42".newer') IS NOT NULL, count(*) FROM pg_constraint WHERE conname = 'tickets_id_check'`, "t|1")
 	})
 }

@@ -4,7 +4,6 @@ package whole
 import (
 	"context"
 	"fmt"
-	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -111,32 +110,14 @@ func (w *writer) judge(db *pgtest.DB) {
 	if got := db.Query(in(w.schema) + "SELECT id FROM orders ORDER BY id"); !slices.Equal(got, w.orders) {
 		w.t.Errorf("%s has %d orders, and %d were acknowledged", w.schema, len(got), len(w.orders))
 	}
-	want(w.t, db, in(w.schema)+"SELECT sum(orders), (SELECT count(*) FROM history) FROM customers", fmt.Sprintf("%d|%[1]d", len(w.orders)))
-}
-
-func want(t *testing.T, db *pgtest.DB, sql, value string) {
-	t.Helper()
-	if got := db.Value(sql); got != value {
-		t.Errorf("%s gives %q, want %q", sql, got, value)
-	}
-}
-
-func wantRefused(t *testing.T, db *pgtest.DB, sql, code string) {
-	t.Helper()
-	if err := db.Try(sql); pg.Code(err) != code {
-		t.Errorf("%s gives %v, want SQLSTATE %s", sql, err, code)
-	}
+	db.Want(in(w.schema)+"SELECT sum(orders), (SELECT count(*) FROM history) FROM customers", fmt.Sprintf("%d|%[1]d", len(w.orders)))
 }
 
 var dumpNoise = regexp.MustCompile(`(?m)^(--|\\(un)?restrict).*\n|^\n`)
 
-func dump(t *testing.T, db *pgtest.DB, args ...string) []string {
-	t.Helper()
-	out, err := exec.CommandContext(t.Context(), db.Server.Program("pg_dump"), append(args, "--schema-only", "--exclude-schema=bucketshift", db.URL)...).CombinedOutput()
-	if err != nil {
-		t.Fatalf("pg_dump: %v: %s", err, out)
-	}
-	return strings.Split(dumpNoise.ReplaceAllString(string(out), ""), "\n")
+func dump(db *pgtest.DB, args ...string) []string {
+	out := db.Tool("", "pg_dump", append(args, "--schema-only", "--exclude-schema=bucketshift", db.URL)...)
+	return strings.Split(dumpNoise.ReplaceAllString(out, ""), "\n")
 }
 
 // wantAlike compares the two shards' dumps. Two major versions spell definitions differently, and are not compared.
@@ -145,7 +126,7 @@ func wantAlike(t *testing.T, c *pgtest.Cluster, args ...string) {
 	if c.DB("s0").Server.Installation != c.DB("s1").Server.Installation {
 		return
 	}
-	ours, theirs := dump(t, c.DB("s0"), args...), dump(t, c.DB("s1"), args...)
+	ours, theirs := dump(c.DB("s0"), args...), dump(c.DB("s1"), args...)
 	for i := range min(len(ours), len(theirs)) {
 		if ours[i] != theirs[i] {
 			t.Fatalf("the dumps differ:\ns0: %s\ns1: %s", ours[i], theirs[i])

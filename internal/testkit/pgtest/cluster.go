@@ -122,6 +122,14 @@ func (c *Cluster) SetURL(name, url string) {
 	c.Configure(c.options.Config)
 }
 
+// ConnectAs makes later commands reach every shard as this role.
+func (c *Cluster) ConnectAs(role string) {
+	c.t.Helper()
+	for _, name := range c.options.Shards {
+		c.SetURL(name, c.dbs[name].URL+"&user="+role)
+	}
+}
+
 // AssertNoLeftovers fails the test if any shard has a replication slot or a publication.
 func (c *Cluster) AssertNoLeftovers() {
 	c.t.Helper()

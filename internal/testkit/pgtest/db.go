@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"maps"
+	"os/exec"
 	"strconv"
 	"strings"
 	"testing"
@@ -180,6 +181,25 @@ func (db *DB) Int(sql string, args ...any) int64 {
 func (db *DB) Await(what, sql string, args ...any) {
 	db.t.Helper()
 	Eventually(db.t, what, func() bool { return db.Value(sql, args...) == "t" })
+}
+
+// AwaitDisconnected waits until bucketshift has no session on the server. Only then are its statistics sure to be reported.
+func (db *DB) AwaitDisconnected() {
+	db.t.Helper()
+	db.Await("bucketshift's sessions to end", "SELECT NOT EXISTS (SELECT FROM pg_stat_activity WHERE application_name LIKE 'bucketshift%')")
+}
+
+// Tool runs one of the server's programs, such as psql or pg_dump, which has to succeed. It returns the program's output.
+func (db *DB) Tool(input, program string, args ...string) string {
+	db.t.Helper()
+	cmd := exec.CommandContext(db.t.Context(), db.Server.Program(program), args...)
+	var stderr bytes.Buffer
+	cmd.Env, cmd.Stdin, cmd.Stderr = localpg.Environ(), strings.NewReader(input), &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		db.t.Fatalf("%s %q: %v\n%s", program, args, err, &stderr)
+	}
+	return string(out)
 }
 
 // Set changes a setting of the running server, and waits until new sessions have it. Spell the value as SHOW does.

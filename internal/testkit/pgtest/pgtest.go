@@ -55,9 +55,12 @@ func patient() (context.Context, context.CancelFunc) {
 	return context.WithTimeout(context.Background(), Patience)
 }
 
-func must(t testing.TB, err error) {
+// NoError ends the test at an error.
+func NoError(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
 	}
 }
+
+var must = NoError

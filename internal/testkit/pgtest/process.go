@@ -129,6 +129,12 @@ func (c *Cluster) StartMove(bucket, to string, options ...Option) *Process {
 	return c.Start([]string{"move", bucket, "--to", to, "--json"}, options...)
 }
 
+// StartMoveAt is StartMove, and returns the command when it is held at the step.
+func (c *Cluster) StartMoveAt(step hook.Step, bucket, to string) *Process {
+	c.t.Helper()
+	return c.StartAt(step, "move", bucket, "--to", to, "--json")
+}
+
 // Move runs a move that has to succeed, and returns what it printed.
 func (c *Cluster) Move(bucket, to string, options ...Option) (move Move) {
 	c.t.Helper()

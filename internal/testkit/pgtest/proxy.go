@@ -2,7 +2,6 @@ package pgtest
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"strconv"
@@ -48,16 +47,8 @@ func (p *Proxy) URLFor(user, database string) string {
 // Get returns the body of a page, such as /metrics.
 func (p *Proxy) Get(path string) string {
 	p.t.Helper()
-	request, err := http.NewRequestWithContext(p.t.Context(), http.MethodGet, "http://"+p.Addr+path, nil)
-	must(p.t, err)
 	// A gzip writer takes about a megabyte whenever its pool has none, which would count as the proxy's own allocations.
-	request.Header.Set("Accept-Encoding", "identity")
-	response, err := http.DefaultClient.Do(request)
-	must(p.t, err)
-	defer response.Body.Close()
-	body, err := io.ReadAll(response.Body)
-	must(p.t, err)
-	return string(body)
+	return fetch(p.t, http.MethodGet, "http://"+p.Addr+path, "", http.Header{"Accept-Encoding": {"identity"}})
 }
 
 // Metric returns the value of one series, as /metrics spells it. One that is missing is 0.

@@ -40,6 +40,11 @@ type Move struct {
 	Error            Text    `json:"error"`
 }
 
+// WaitsFor reports whether the cause of the move's wait has each of the texts.
+func (m Move) WaitsFor(texts ...string) bool {
+	return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(string(m.WaitingFor), text) })
+}
+
 // Text is a JSON string, or any other value as its JSON. It is empty for null.
 type Text string
 
@@ -78,21 +83,37 @@ func (c *Cluster) Status() (status Status) {
 	return status
 }
 
-// AwaitPhase waits until the bucket's latest move is in one of these phases.
-func (c *Cluster) AwaitPhase(bucket string, phases ...string) (move Move) {
+// AwaitMove waits until the bucket's latest move meets the condition.
+func (c *Cluster) AwaitMove(bucket, what string, condition func(Move) bool) (move Move) {
 	c.t.Helper()
-	Eventually(c.t, fmt.Sprintf("bucket %s to be %v", bucket, phases), func() bool {
+	met := false
+	defer func() {
+		if !met {
+			c.t.Logf("the move was %+v", move)
+		}
+	}()
+	Eventually(c.t, what, func() bool {
 		move = c.Status().Move(bucket)
-		return slices.Contains(phases, move.Phase)
+		met = condition(move)
+		return met
 	})
 	return move
 }
 
-// AwaitWaitingFor waits until status gives a cause of the move's wait that has each of the texts.
-func (c *Cluster) AwaitWaitingFor(bucket string, texts ...string) {
+// AwaitPhase waits until the bucket's latest move is in one of these phases.
+func (c *Cluster) AwaitPhase(bucket string, phases ...string) Move {
 	c.t.Helper()
-	Eventually(c.t, fmt.Sprintf("status to show a wait for %q", texts), func() bool {
-		cause := string(c.Status().Move(bucket).WaitingFor)
-		return !slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(cause, text) })
-	})
+	return c.AwaitMove(bucket, fmt.Sprintf("bucket %s to be %v", bucket, phases), func(m Move) bool { return slices.Contains(phases, m.Phase) })
+}
+
+// AwaitWayBack waits until a reversible move has been cut over, and its way back to this shard is ready.
+func (c *Cluster) AwaitWayBack(bucket, to string) {
+	c.t.Helper()
+	c.AwaitMove(bucket, "the way back to be ready", func(m Move) bool { return m.Target == to && m.Phase == "ready" })
+}
+
+// AwaitWaitingFor waits until status gives a cause of the move's wait that has each of the texts.
+func (c *Cluster) AwaitWaitingFor(bucket string, texts ...string) Move {
+	c.t.Helper()
+	return c.AwaitMove(bucket, fmt.Sprintf("status to show a wait for %q", texts), func(m Move) bool { return m.WaitsFor(texts...) })
 }

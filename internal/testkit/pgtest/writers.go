@@ -165,9 +165,6 @@ func (w *Writers) await(n int64, counter workload.Counter) {
 	must(w.t, w.load.Await(ctx, n, counter))
 }
 
-// Commits is the number of requests acknowledged so far.
-func (w *Writers) Commits() int64 { return w.load.Count(workload.Commits) }
-
 // Retries is the number of refusals, conflicts and failures to connect so far.
 func (w *Writers) Retries() int64 { return w.load.Count(workload.Retries) }
 
