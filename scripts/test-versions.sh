@@ -20,7 +20,7 @@ for version in 15 16 17 18; do
 	PGBIN=$dir $MAKE test test-long
 done
 dir=$(programs 18)
-PGBIN=$dir $GOTEST -tags postgres18 -run 'Of18|TestASubscriber' ./e2e/tables ./e2e/replicas
+PGBIN=$dir $GOTEST -tags postgres18 -run 'Of18|TestAGeneratedColumnInMidMove|TestASubscriber|TestALogicalSlotOnAStandby' ./e2e/tables ./e2e/replicas
 for pair in "15 18" "18 15"; do
 	echo "=== from PostgreSQL ${pair/ / to }"
 	from=$(programs "${pair% *}")

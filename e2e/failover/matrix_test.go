@@ -70,6 +70,9 @@ func TestFailoverAtEveryStep(t *testing.T) {
 	if *matrix != "" {
 		wanted, clusters = regexp.MustCompile(*matrix), [][]string{{"bucket"}, {"group"}, {"interval"}, {sharedServer}}
 	}
+	if len(strikes(slices.Concat(clusters...), wanted)) == 0 {
+		t.Fatalf("no case matches %s; they are named shape/command/step/victim/standby", wanted)
+	}
 	for _, shapes := range clusters {
 		cases := strikes(shapes, wanted)
 		if len(cases) == 0 {

@@ -215,6 +215,9 @@ func TestManyPartitionsTakeFewLocks(t *testing.T) {
 	}
 	for side, peak := range peaks {
 		wantAtMost(t, "locks on the "+side, *peak, 1999)
+		if *peak == 0 {
+			t.Errorf("no lock was seen on the %s", side)
+		}
 	}
 	const rows = "SELECT bucket, count(*), sum(a) FROM hits GROUP BY 1"
 	c.DB("s0").Want(rows, "7|300|0")

@@ -1,11 +1,9 @@
 package home
 
 import (
-	"bytes"
 	"context"
 	"net/url"
-	"os"
-	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -198,8 +196,7 @@ func TestNoPasswordReachesAServersLog(t *testing.T) {
 	c.Must("recover")
 	wantState(t, c, "current")
 
-	log, err := os.ReadFile(filepath.Join(s1.Server.Dir, "server.log"))
-	if err != nil || !bytes.Contains(log, []byte("home_statement")) || bytes.Contains(log, []byte("hunter2")) {
+	if log := s1.Server.Log(); !strings.Contains(log, "home_statement") || strings.Contains(log, "hunter2") {
 		t.Error("the server's log has the password, or lacks the statements that ought to be there")
 	}
 }

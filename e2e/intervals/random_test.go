@@ -49,11 +49,11 @@ func TestRandomSplitsMergesAndMovesKeepEveryKey(t *testing.T) {
 				for tries := len(owners); tries > 0 && (i == 0 || owners[i-1].shard != owners[i].shard); tries-- {
 					i = (i + 1) % len(owners)
 				}
-				// Each command may be refused for the one reason that it names here.
+				// Each command may be refused for the one reason that it names here, and a move for none.
 				args, excuse := []string{"split", owners[dice.IntN(len(owners))].name}, "shows no rows"
 				switch verb := verbs[step%len(verbs)]; {
 				case verb == "move":
-					args, excuse = []string{verb, interval(), "--to", r.shards[(1+step+dice.IntN(2))%3]}, "none"
+					args, excuse = []string{verb, interval(), "--to", r.shards[(1+step+dice.IntN(2))%3]}, ""
 				case verb == "merge" && i > 0:
 					args, excuse = []string{verb, owners[i-1].name, owners[i].name}, "first run: bucketshift move"
 				case verb == "rollback":
@@ -65,7 +65,7 @@ func TestRandomSplitsMergesAndMovesKeepEveryKey(t *testing.T) {
 				t.Log(args, result.Status)
 				if result.Status == refusal.Done {
 					done[args[0]]++
-				} else if !strings.Contains(result.Stderr, excuse) || strings.Contains(result.Stderr, "may hold a write") {
+				} else if excuse == "" || !strings.Contains(result.Stderr, excuse) || strings.Contains(result.Stderr, "may hold a write") {
 					t.Fatal(result)
 				}
 				writers.AwaitCommits(1)

@@ -2,11 +2,14 @@ package whole
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
@@ -106,6 +109,10 @@ func TestNoTransactionOnAWideSchemaTakesTooManyLocks(t *testing.T) {
 					 WHERE application_name LIKE 'bucketshift%' AND locks > 800`).Scan(&locks, &query)
 				if err == nil {
 					t.Errorf("a session on %s has %d locks, in: %s", shard, locks, query)
+					return
+				}
+				if !errors.Is(err, pgx.ErrNoRows) && ctx.Err() == nil {
+					t.Errorf("sampling the locks of %s: %v", shard, err)
 					return
 				}
 			}

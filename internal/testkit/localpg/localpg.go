@@ -144,7 +144,9 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	if err := s.control(ctx, "start", "--log", s.logFile(), "--options", strings.Join(s.Arguments, " ")); err != nil {
-		return fmt.Errorf("%w\n%s", err, s.Log())
+		const shown = 4096
+		log := s.Log()
+		return fmt.Errorf("%w\n%s", err, log[max(0, len(log)-shown):])
 	}
 	return nil
 }
@@ -216,11 +218,10 @@ func (s *Server) Remove() error {
 	return os.RemoveAll(s.Dir)
 }
 
-// Log returns the end of the server's log.
+// Log returns the server's log.
 func (s *Server) Log() string {
-	const limit = 4096
 	text, _ := os.ReadFile(s.logFile())
-	return string(text[max(0, len(text)-limit):])
+	return string(text)
 }
 
 func (s *Server) logFile() string { return filepath.Join(s.Dir, "server.log") }
