@@ -1,28 +1,6 @@
 # A small Rails application for many accounts, which docs/guides/applications.md explains. It knows one database, at DATABASE_URL.
 # Nothing in it names bucketshift: it sets app.account_id for row-level security, and the proxy routes by that.
-require "logger"
-require "stringio"
-require "tmpdir"
-require "rails"
-require "active_record/railtie"
-require "active_job/railtie"
-require "active_storage/engine"
-
-FILES = Dir.mktmpdir
-at_exit { FileUtils.remove_entry(FILES) }
-
-class Blog < Rails::Application
-  config.root = FILES
-  config.eager_load = false
-  config.cache_classes = true
-  config.logger = Logger.new(nil)
-  config.secret_key_base = "example"
-  config.global_id.app = "blog"
-  config.active_job.queue_adapter = :test
-  config.active_storage.service_configurations = { local: { service: "Disk", root: FILES } }
-  config.active_storage.service = :local
-end
-Blog.initialize!
+require_relative "boot"
 
 class WordCounter < ActiveStorage::Analyzer
   def self.accept?(blob) = blob.text?

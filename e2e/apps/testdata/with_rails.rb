@@ -1,28 +1,7 @@
 # A small Rails application. With "setup" it creates its tables and rows. Otherwise $DATABASE_URL is the proxy's: it writes
 # a post of account 42 for each line that it reads, and answers with the number of that account's posts that are whole.
-require "logger"
-require "stringio"
-require "tmpdir"
-require "rails"
-require "active_record/railtie"
-require "active_job/railtie"
-require "active_storage/engine"
+require_relative "../../../examples/rails/boot"
 require_relative "../../../examples/activerecord/tenant"
-
-ROOT = Dir.mktmpdir
-at_exit { FileUtils.remove_entry(ROOT) }
-
-class Blog < Rails::Application
-  config.root = ROOT
-  config.eager_load = false
-  config.cache_classes = true
-  config.logger = Logger.new(nil)
-  config.secret_key_base = "test"
-  config.active_job.queue_adapter = :test
-  config.active_storage.service_configurations = { local: { service: "Disk", root: ROOT } }
-  config.active_storage.service = :local
-end
-Blog.initialize!
 
 class User < ActiveRecord::Base
   has_one_attached :avatar
