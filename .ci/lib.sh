@@ -10,7 +10,7 @@ fi
 export PATH=$CI_TOOLS/bin:$PATH:/usr/sbin
 
 # These tests of e2e/crash reach every goroutine of a driver, and the ways in which they end. They run once, with -race.
-export RACE_TESTS='^Test(DrivingLeaksNo|CancelRacesCutover|TwoDriversOnOneMove|LostReplyToTheCommit|PauseStops|RollbackOfAReversible|CleanupRacesAMoveBack)'
+export RACE_TESTS='^Test(DrivingLeaksNo|CancelRacesCutover|TwoDriversOnOneMove|LostReplyToTheCommit|PauseStops|RollbackOfAReversible|CleanupRacesAMoveBack|BothShardsNameChangedOwnedRows)'
 
 # need_conda_env NAME SPEC... installs conda-forge packages into $CI_TOOLS/NAME.
 need_conda_env() {
