@@ -87,10 +87,10 @@ func TestALookupTableIsReadFromTheStandby(t *testing.T) {
 	if read := rowsRead(primary, "cities") - before; read >= rows/20 {
 		t.Errorf("the move read %d of the table's rows on the primary", read)
 	}
-	wantValue(t, c.DB("s1"), names, primary.Value(names))
+	c.DB("s1").Want(names, primary.Value(names))
 
 	standby.Exec("SELECT pg_wal_replay_pause()")
 	primary.Exec("UPDATE cities SET name = 'renamed' WHERE id % 1000 = 0")
 	c.Move(bucket, "s1")
-	wantValue(t, c.DB("s1"), names, primary.Value(names))
+	c.DB("s1").Want(names, primary.Value(names))
 }
