@@ -71,7 +71,7 @@ func TestFailoverAtEveryStep(t *testing.T) {
 		wanted, clusters = regexp.MustCompile(*matrix), [][]string{{"bucket"}, {"group"}, {"interval"}, {sharedServer}}
 	}
 	if len(strikes(slices.Concat(clusters...), wanted)) == 0 {
-		t.Fatalf("no case matches %s; they are named shape/command/step/victim/standby", wanted)
+		t.Fatalf("no case matches %q; they are named shape/command/step/victim/standby", wanted)
 	}
 	for _, shapes := range clusters {
 		cases := strikes(shapes, wanted)
