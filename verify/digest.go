@@ -2,6 +2,7 @@ package verify
 
 import (
 	"fmt"
+	"math"
 	"math/big"
 
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
@@ -31,11 +32,13 @@ func digestOf(rows int64, sum *big.Int) Digest {
 
 // Total is the digest of n rows with these hashes.
 func Total(n int, hash func(i int) int64) Digest {
-	var sum, one big.Int
+	var high, low int64 // the sums of the halves, which cannot overflow below 2^31 rows
 	for i := range n {
-		sum.Add(&sum, one.SetInt64(hash(i)))
+		h := hash(i)
+		high, low = high+h>>32, low+h&math.MaxUint32
 	}
-	return digestOf(int64(n), &sum)
+	sum := big.NewInt(high)
+	return digestOf(int64(n), sum.Lsh(sum, 32).Add(sum, big.NewInt(low)))
 }
 
 // DigestColumns digests the rows of a query whose hashes are the expression. ScanDigest reads them.

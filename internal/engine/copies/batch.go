@@ -119,8 +119,9 @@ func (c Copy) selections(runs []run) (all []selection) {
 		for i, row := range rows {
 			places, writers[i] = be.AppendUint16(be.AppendUint32(places, row.block), row.item), row.xmin
 		}
+		// The subquery keeps the planner from looking at each place.
 		all = append(all, selection{
-			"t.ctid = ANY ($1::tid[]) AND t.tableoid = $2 AND pg_relation_filenode($2) = $3 AND t.xmin = ANY ($4::xid[]) AND " + c.Scope.Filter(runs[0].part.Table, "t"),
+			"t.ctid = ANY ((SELECT $1::tid[])::tid[]) AND t.tableoid = $2 AND pg_relation_filenode($2) = $3 AND t.xmin = ANY ($4::xid[]) AND " + c.Scope.Filter(runs[0].part.Table, "t"),
 			[]pipeline.Arg{pipeline.Packed(pgtype.TIDOID, 6, places), pipeline.Int(int64(leaf)), pipeline.Int(runs[0].listing.files[leaf]), writtenBy(seq.Distinct(writers))},
 		})
 	}

@@ -60,7 +60,10 @@ func (c Copy) list(ctx context.Context, parts []*part) error {
 		if l := p.listing; !p.byRange {
 			l.digest = digestOf(l.rows)
 			slices.SortFunc(l.rows, func(a, b located) int {
-				return cmp.Or(cmp.Compare(a.bucket, b.bucket), cmp.Compare(a.leaf, b.leaf), cmp.Compare(a.block, b.block))
+				if a.bucket != b.bucket {
+					return int(a.bucket) - int(b.bucket)
+				}
+				return cmp.Compare(uint64(a.leaf)<<32|uint64(a.block), uint64(b.leaf)<<32|uint64(b.block))
 			})
 		}
 	}
