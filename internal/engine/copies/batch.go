@@ -24,7 +24,7 @@ import (
 func (d *deleter) deleteBatch(ctx context.Context, c Copy, parts []*part, batch []run) error {
 	byPart, left := map[*part][]run{}, Records{}
 	for _, r := range batch {
-		bucket := c.Scope.Buckets()[r.bucket()]
+		bucket := r.bucket
 		if left[bucket] == nil {
 			left[bucket] = &Record{Move: d.Records[bucket].Move, Digests: maps.Clone(d.Records[bucket].Digests)}
 		}
@@ -105,11 +105,13 @@ type selection struct {
 // It spares a row that was written since the listing, which has the id of a transaction that the listing could not see.
 func (c Copy) selections(runs []run) (all []selection) {
 	writtenBy := func(xids []uint32) pipeline.Arg { return pipeline.Text(pg.OIDArray(xids)) }
+	if len(runs) > 0 && runs[0].part.byRange {
+		buckets := c.Scope.Only(seq.Map(runs, func(r run) string { return r.bucket })...)
+		writers := seq.Distinct(slices.Concat(seq.Map(runs, func(r run) []uint32 { return r.writers })...))
+		return []selection{{"t.xmin = ANY ($1::xid[]) AND " + buckets.InRange(runs[0].part.Range, "t"), []pipeline.Arg{writtenBy(writers)}}}
+	}
 	byLeaf := map[uint32][]located{}
 	for _, r := range runs {
-		if r.rows == nil {
-			return []selection{{"t.xmin = ANY ($1::xid[]) AND " + c.Scope.InRange(r.part.Range, "t"), []pipeline.Arg{writtenBy(r.listing.writers)}}}
-		}
 		for _, row := range r.rows {
 			byLeaf[row.leaf] = append(byLeaf[row.leaf], row)
 		}

@@ -119,7 +119,7 @@ func (d *deleter) blame(ctx context.Context, all Copy, set *bucketSet, kept shar
 		return nil
 	}
 	for half := range slices.Chunk(buckets, (len(buckets)+1)/2) {
-		if err := d.deleteSet(ctx, all, &bucketSet{buckets: half, forms: set.forms}); err != nil {
+		if err := d.deleteSet(ctx, all, &bucketSet{buckets: half, forms: set.forms, largest: set.largest}); err != nil {
 			return err
 		}
 	}
@@ -130,7 +130,7 @@ func (d *deleter) read(ctx context.Context, c Copy, set *bucketSet) (*Reading, O
 	if !d.Force {
 		return c.check(ctx, set, d.Records, d.batchRows())
 	}
-	reading, err := c.read(ctx, func(*schema.Table) Form { return FormOf(nil) }, d.batchRows())
+	reading, err := c.read(ctx, func(*schema.Table) Form { return FormOf(nil) }, d.batchRows(), 0)
 	return reading, nil, err
 }
 
@@ -165,10 +165,10 @@ func (d *deleter) deleteParts(ctx context.Context, c Copy, parts []*part) error 
 	}
 	var runs []run
 	for _, p := range parts {
-		runs = append(runs, p.runs()...)
-		p.listing = nil
+		runs = append(runs, p.listing.runs...)
+		p.listing.runs, p.listing = nil, nil
 	}
-	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(a.bucket(), b.bucket()) })
+	slices.SortStableFunc(runs, func(a, b run) int { return cmp.Compare(a.bucket, b.bucket) })
 	for len(runs) > 0 {
 		var batch []run
 		batch, runs = nextBatch(runs, d.batchRows())

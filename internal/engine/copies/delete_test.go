@@ -39,7 +39,8 @@ type left struct {
 
 const counts = `SELECT count(*) FILTER (WHERE bucket = 1), count(*) FILTER (WHERE bucket = 2), count(*) FILTER (WHERE bucket = 3), (SELECT count(*) FROM tags) FROM posts`
 
-func newLeft(t *testing.T) *left {
+// With indexed, a batch holds one bucket, and finds its posts by an index.
+func newLeft(t *testing.T, indexed bool) *left {
 	t.Helper()
 	db, ctx, space := pgtest.NewDB(t), t.Context(), keyspace.Space{Kind: keyspace.Integer}
 	must(t, sql.Install(ctx, db.Connect(), sql.Identity{Name: "s0", Space: space}))
@@ -50,6 +51,11 @@ func newLeft(t *testing.T) *left {
 		INSERT INTO posts SELECT g, g / 10, 'post' FROM generate_series(10, 39) g;
 		INSERT INTO tags SELECT id, 'twice' FROM posts, generate_series(1, 2);
 		INSERT INTO bucketshift.guard (bucket, state, owner, move_id) VALUES ('1', 'MOVED', 's1', 5), ('2', 'MOVED', 's1', 5), ('3', 'ACTIVE', 's0', 0)`)
+	maxRows := int64(7)
+	if indexed {
+		db.Exec("CREATE INDEX ON posts (bucket)")
+		maxRows = 30
+	}
 	path := filepath.Join(t.TempDir(), "bucketshift.toml")
 	must(t, os.WriteFile(path, []byte(`
 		bucket_column = "bucket"
@@ -68,7 +74,7 @@ func newLeft(t *testing.T) *left {
 	guards, err := fence.ReadMany(ctx, pool, []string{"1", "2"})
 	must(t, err)
 	l.deletion = copies.Deletion{
-		Guards: guards, MaxRows: 7, Records: copies.Records{"1": {Move: 5, Digests: reading.Digests["1"]}, "2": {Move: 5, Digests: reading.Digests["2"]}},
+		Guards: guards, MaxRows: maxRows, Records: copies.Records{"1": {Move: 5, Digests: reading.Digests["1"]}, "2": {Move: 5, Digests: reading.Digests["2"]}},
 		ConfirmOwners: func(context.Context, []string) error { return nil }, Progress: func(int64, int64) {},
 	}
 	return l
@@ -83,7 +89,7 @@ func (l *left) want(t *testing.T, sql, want string) {
 
 func TestAnUnchangedCopyGoesAndItsNeighbourStays(t *testing.T) {
 	t.Parallel()
-	l := newLeft(t)
+	l := newLeft(t, false)
 	l.Exec(`ALTER TABLE posts ADD later text DEFAULT 'a new column is no change'`)
 	obstacles, err := l.rows.Delete(t.Context(), l.deletion)
 	if err != nil || len(obstacles) > 0 {
@@ -93,7 +99,7 @@ func TestAnUnchangedCopyGoesAndItsNeighbourStays(t *testing.T) {
 	l.want(t, `SELECT count(*) FROM bucketshift.old_copy`, "0")
 }
 
-// Each write comes once before the copy is read, and once between two batches.
+// Each write comes once before the copy is read, and once between two batches: of rows by their places, and of buckets by an index.
 func TestAWriteKeepsItsOwnBucketOnly(t *testing.T) {
 	t.Parallel()
 	for write, survivor := range map[string]string{
@@ -103,10 +109,10 @@ func TestAWriteKeepsItsOwnBucketOnly(t *testing.T) {
 		`INSERT INTO tags VALUES (29, 'stray')`:                                      `SELECT count(*) FROM tags JOIN posts ON id = post WHERE tag = 'stray'`,
 		`DELETE FROM tags WHERE ctid = (SELECT max(ctid) FROM tags WHERE post = 29)`: `SELECT count(*) FROM posts WHERE id = 29`,
 	} {
-		for _, midway := range []bool{false, true} {
-			t.Run(write, func(t *testing.T) {
-				l, pending := newLeft(t), midway
-				if !midway {
+		for _, when := range []string{"before", "midway", "midway, indexed"} {
+			t.Run(when+": "+write, func(t *testing.T) {
+				l, pending := newLeft(t, when == "midway, indexed"), when != "before"
+				if !pending {
 					l.Exec(write)
 				}
 				l.deletion.Progress = func(int64, int64) {
@@ -140,7 +146,7 @@ func TestNothingGoesWithoutItsEvidence(t *testing.T) {
 		"its records have a doubt":   func(l *left) { l.deletion.Records["1"].Stray, l.deletion.Records["2"].Stray = "doubt", "doubt" },
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := newLeft(t)
+			l := newLeft(t, false)
 			spoil(l)
 			if obstacles, err := l.rows.Delete(t.Context(), l.deletion); err == nil && len(obstacles) != 2 {
 				t.Errorf("got only %v", obstacles)
@@ -152,7 +158,7 @@ func TestNothingGoesWithoutItsEvidence(t *testing.T) {
 
 func TestLackingCountsEachDuplicate(t *testing.T) {
 	t.Parallel()
-	l, owner := newLeft(t), newLeft(t)
+	l, owner := newLeft(t, false), newLeft(t, false)
 	lacking := func(owner *pgxpool.Pool) map[string]copies.Lack {
 		found, err := l.rows.Lacking(t.Context(), owner, copies.AllRows(l.rows.Layout.Moving))
 		must(t, err)

@@ -1,6 +1,7 @@
 package copies
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -57,7 +58,7 @@ type part struct {
 	copier.Piece
 	form   Form
 	digest verify.Digest // of all the buckets together
-	// byRange says that an index finds the part's rows and one batch can delete them all, so their places are not needed.
+	// byRange says that an index finds each bucket's rows in the part and one batch can delete them all, so their places are not needed.
 	byRange bool
 	listing *listing // nil unless it has been listed
 }
@@ -78,11 +79,12 @@ func (d Digests) Add(t *schema.Table, form Form, digest verify.Digest) {
 
 // Read digests the copy, with one pass over each table.
 func (c Copy) Read(ctx context.Context) (*Reading, error) {
-	return c.read(ctx, func(t *schema.Table) Form { return FormOf(t.Columns) }, 0)
+	return c.read(ctx, func(t *schema.Table) Form { return FormOf(t.Columns) }, 0, 0)
 }
 
 // read takes the rows of a batch, or 0 unless they are to be deleted. It then lists them if they are few enough, so that deleting takes no second pass.
-func (c Copy) read(ctx context.Context, form func(*schema.Table) Form, batchRows int64) (*Reading, error) {
+// largest is the most rows that one of the buckets is to have, or 0 if that is not known.
+func (c Copy) read(ctx context.Context, form func(*schema.Table) Form, batchRows, largest int64) (*Reading, error) {
 	sizes := digestSizes
 	if batchRows > 0 && !c.Scope.Many() {
 		sizes.Ordered = copier.Size{Rows: batchRows, Bytes: bytesPerDelete}
@@ -94,8 +96,10 @@ func (c Copy) read(ctx context.Context, form func(*schema.Table) Form, batchRows
 	parts := partsOf(pieces, form)
 	var bytes int64
 	for _, p := range parts {
-		t := p.Table
-		p.byRange = !c.Scope.Many() && t.Follows == nil && (t.Indexed() || t.Walked()) && p.Rows <= batchRows && p.Volume() <= bytesPerDelete
+		t, run := p.Table, p.Piece
+		run.Rows = min(p.Rows, cmp.Or(largest, p.Rows))
+		found := t.Follows == nil && (t.Indexed() || t.Walked()) && (!c.Scope.Many() || t.By.SingleValue())
+		p.byRange = found && run.Rows <= batchRows && run.Volume() <= bytesPerDelete
 		bytes += p.listingBytes(p.Rows)
 	}
 	return c.readParts(ctx, parts, batchRows > 0 && bytes <= bytesPerListing)
@@ -118,8 +122,8 @@ func (c Copy) readParts(ctx context.Context, parts []*part, list bool) (*Reading
 			return 0, err
 		}
 		for _, p := range parts {
-			for _, run := range p.runs() {
-				r.add(p, c.Scope.Buckets()[run.bucket()], run.digest())
+			for _, run := range p.listing.runs {
+				r.add(p, run.bucket, run.digest())
 			}
 		}
 		return 0, nil
@@ -160,6 +164,7 @@ type bucketSet struct {
 	buckets []string
 	forms   map[string]Form // of their records, by table
 	rows    int64
+	largest int64 // bucket, in rows
 }
 
 // sets divides the buckets, and leaves out those whose records cannot be checked.
@@ -178,7 +183,7 @@ func (c Copy) sets(records Records, obstacles Obstacles) (sets []*bucketSet) {
 			i, sets = len(sets), append(sets, &bucketSet{forms: map[string]Form{}})
 		}
 		set := sets[i]
-		set.buckets, set.rows = append(set.buckets, bucket), set.rows+rows
+		set.buckets, set.rows, set.largest = append(set.buckets, bucket), set.rows+rows, max(set.largest, rows)
 		for id, table := range record.Digests {
 			set.forms[id] = table.Form
 		}
@@ -229,7 +234,7 @@ func (c Copy) Check(ctx context.Context, records Records) (Obstacles, error) {
 }
 
 func (c Copy) check(ctx context.Context, set *bucketSet, records Records, batchRows int64) (*Reading, Obstacles, error) {
-	now, err := c.read(ctx, func(t *schema.Table) Form { return set.forms[t.Family.ID()] }, batchRows)
+	now, err := c.read(ctx, func(t *schema.Table) Form { return set.forms[t.Family.ID()] }, batchRows, set.largest)
 	if err != nil {
 		return nil, nil, err
 	}
