@@ -14,16 +14,21 @@ programs() {
 }
 
 export SEEDS=${SEEDS:-1-12} # of the random schemas; CI takes fewer
+failed=() # a run takes an hour, so it goes on after a failure
 for version in 15 16 17 18; do
 	echo "=== PostgreSQL $version"
 	dir=$(programs $version)
-	PGBIN=$dir $MAKE test test-long
+	PGBIN=$dir $MAKE -k test test-long || failed+=("$version")
 done
 dir=$(programs 18)
-PGBIN=$dir $GOTEST -tags postgres18 -run 'Of18|TestAGeneratedColumnInMidMove|TestASubscriber|TestALogicalSlotOnAStandby' ./e2e/tables ./e2e/replicas
+PGBIN=$dir $GOTEST -tags postgres18 -run 'Of18|TestAGeneratedColumnInMidMove|TestASubscriber|TestALogicalSlotOnAStandby' ./e2e/tables ./e2e/replicas || failed+=("only 18")
 for pair in "15 18" "18 15"; do
 	echo "=== from PostgreSQL ${pair/ / to }"
 	from=$(programs "${pair% *}")
 	to=$(programs "${pair#* }")
-	PGBIN=$from PGBIN_TARGET=$to $GOTEST -run 'TestMoveUnderWrites|TestPgbench|TestCases|TestRandomSchemas' ./e2e ./e2e/tables
+	PGBIN=$from PGBIN_TARGET=$to $GOTEST -run 'TestMoveUnderWrites|TestPgbench|TestCases|TestRandomSchemas' ./e2e ./e2e/tables || failed+=("${pair/ / to }")
 done
+if [ ${#failed[@]} != 0 ]; then
+	printf 'failed: %s\n' "${failed[@]}" >&2
+	exit 1
+fi
