@@ -10,24 +10,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-func (p *problem) describe(at placement) Plan {
-	plan := Plan{Shards: make([]Outcome, len(p.shards)), SpreadBefore: p.spread(p.origin), SpreadAfter: p.spread(at)}
-	for s, shard := range p.shards {
-		plan.Shards[s].Name = shard.Name
-	}
-	for b, bucket := range p.buckets {
-		plan.Shards[p.origin[b]].Before.Add(bucket)
-		plan.Shards[at[b]].After.Add(bucket)
-	}
-	for _, b := range p.sequence(at) {
-		bucket, to := p.buckets[b], &plan.Shards[at[b]]
-		plan.Moves = append(plan.Moves, Move{Bucket: bucket.ID, From: bucket.Shard, To: to.Name, Bytes: bucket.Bytes})
-		plan.Bytes += bucket.Bytes
-		to.Needs += bucket.Bytes
-	}
-	return plan
-}
-
 // sequence orders the buckets that move. The smallest goes first, as a canary. Then the
 // shard that is fullest at the time gives up its largest, so a run that stops early has helped most.
 func (p *problem) sequence(at placement) []int {

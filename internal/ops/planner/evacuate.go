@@ -5,8 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/dustin/go-humanize"
-
+	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
@@ -51,7 +50,7 @@ func (p *problem) pack(start placement, leaving []int, tight bool) (placement, e
 		if to < 0 {
 			bucket := p.buckets[b]
 			return nil, refusal.New(refusal.Refused, "bucket %q (%s) must leave %q, and no room was found on a shard that takes buckets",
-				bucket.ID, humanize.Bytes(uint64(bucket.Bytes)), bucket.Shard).
+				bucket.ID, config.Bytes(bucket.Bytes), bucket.Shard).
 				Then("add a shard, raise a capacity, or clean up old copies")
 		}
 		at[b] = to

@@ -5,6 +5,8 @@
 // cheapest way into the bands (search.go).
 package planner
 
+import "github.com/bucketshift/bucketshift/internal/seq"
+
 // Measure is what a plan evens out.
 type Measure string
 
@@ -30,7 +32,6 @@ type Bucket struct {
 	ID     string
 	Shard  string
 	Bytes  int64
-	Rows   int64 // only for the outcome
 	Load   int64 // in any unit, such as the changes seen in one sample of the stream
 	Pinned bool  // never moves
 	Alone  bool  // must end as the only bucket of a shard
@@ -49,17 +50,11 @@ type Goal struct {
 }
 
 // Move is one step of a plan.
-type Move struct {
-	Bucket   string
-	From, To string
-	Bytes    int64
-}
+type Move struct{ Bucket, To string }
 
 // Plan is a list of moves and what they lead to.
 type Plan struct {
-	Moves  []Move    // in order; a bucket moves once at most
-	Shards []Outcome // by name
-	Bytes  int64     // moved in all
+	Moves []Move // in order; a bucket moves once at most
 	// The largest distance of a shard from its even share, as a fraction of that share. Shards
 	// that are drained or given to one bucket are left out. SpreadAfter is above the
 	// threshold if the planner found no way to do better that is worth its bytes.
@@ -95,13 +90,13 @@ func (h Holding) Amount(by Measure) int64 {
 }
 
 // Add counts a bucket in.
-func (h *Holding) Add(b Bucket) {
-	*h = Holding{h.Buckets + 1, h.Bytes + b.Bytes, h.Rows + b.Rows, h.Load + b.Load}
+func (h *Holding) Add(bytes, rows, load int64) {
+	*h = Holding{h.Buckets + 1, h.Bytes + bytes, h.Rows + rows, h.Load + load}
 }
 
 // Amount is the bucket in one measure.
 func (b Bucket) Amount(by Measure) float64 {
-	return float64(Holding{1, b.Bytes, b.Rows, b.Load}.Amount(by))
+	return float64(Holding{Buckets: 1, Bytes: b.Bytes, Load: b.Load}.Amount(by))
 }
 
 // Nearly every plan needs one round, and a second that finds nothing.
@@ -126,5 +121,6 @@ func Make(c Cluster, g Goal) (Plan, error) {
 			break
 		}
 	}
-	return p.describe(at), nil
+	moves := seq.Map(p.sequence(at), func(b int) Move { return Move{p.buckets[b].ID, p.shards[at[b]].Name} })
+	return Plan{Moves: moves, SpreadBefore: p.spread(p.origin), SpreadAfter: p.spread(at)}, nil
 }

@@ -86,8 +86,8 @@ func TestPlans(t *testing.T) {
 			for _, s := range tc.cluster.Shards {
 				after = append(after, held[s.Name].Bytes)
 			}
-			if plan.Bytes != tc.moved || !slices.Equal(after, tc.after) {
-				t.Fatalf("moved %d to end at %v, want %d and %v", plan.Bytes, after, tc.moved, tc.after)
+			if moved := movedBytes(tc.cluster, plan); moved != tc.moved || !slices.Equal(after, tc.after) {
+				t.Fatalf("moved %d to end at %v, want %d and %v", moved, after, tc.moved, tc.after)
 			}
 		})
 	}
@@ -110,8 +110,8 @@ func TestALargeClusterReachesTheThreshold(t *testing.T) {
 		for _, h := range holdings(run(t, c, plan)) {
 			total += h.Bytes
 		}
-		if least := 0.95 * float64(total) / 4; float64(plan.Bytes) > 1.01*least {
-			t.Errorf("by %s: moved %d bytes, where %.0f would do", by, plan.Bytes, least)
+		if moved, least := movedBytes(c, plan), 0.95*float64(total)/4; float64(moved) > 1.01*least {
+			t.Errorf("by %s: moved %d bytes, where %.0f would do", by, moved, least)
 		}
 	}
 }

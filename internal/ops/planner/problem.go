@@ -67,7 +67,7 @@ func newProblem(c Cluster, g Goal) (*problem, error) {
 			return nil, refusal.New(refusal.Usage, "bucket %q has %d bytes and a load of %d", b.ID, b.Bytes, b.Load).
 				Then("neither may be negative, or sum to 2^53 over all buckets")
 		}
-		total.Add(b)
+		total.Add(b.Bytes, 0, b.Load)
 		p.origin = append(p.origin, s)
 		p.amount = append(p.amount, b.Amount(g.By))
 		if !b.Pinned && !b.Alone {

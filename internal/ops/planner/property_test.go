@@ -13,6 +13,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // The seed is fixed unless -rapid.seed gives another.
@@ -90,20 +91,32 @@ func run(t failer, c Cluster, plan Plan) Cluster {
 	for _, m := range plan.Moves {
 		b, to := buckets[m.Bucket], shards[m.To]
 		delete(buckets, m.Bucket)
-		used[m.To] += m.Bytes
-		switch {
-		case b == nil || to == nil || b.Shard != m.From || m.From == m.To || b.Bytes != m.Bytes:
+		if b == nil || to == nil || b.Shard == m.To {
 			t.Fatalf("%+v does not fit the routes, or is the bucket's second move", m)
+		}
+		used[m.To] += b.Bytes
+		switch {
 		case b.Pinned || to.Closed || to.Drain:
 			t.Fatalf("%+v takes %+v to %+v", m, b, to)
 		case to.Capacity > 0 && used[m.To] > to.Capacity:
 			t.Fatalf("%+v fills %+v to %d", m, to, used[m.To])
 		default:
+			shards[b.Shard].Other += b.Bytes
 			b.Shard = m.To
-			shards[m.From].Other += m.Bytes
 		}
 	}
 	return c
+}
+
+// movedBytes is what a plan copies in all.
+func movedBytes(c Cluster, plan Plan) (bytes int64) {
+	moving := seq.Set(seq.Map(plan.Moves, func(m Move) string { return m.Bucket }))
+	for _, b := range c.Buckets {
+		if moving[b.ID] {
+			bytes += b.Bytes
+		}
+	}
+	return bytes
 }
 
 func holdings(c Cluster) map[string]Holding {
@@ -119,21 +132,13 @@ func TestEveryPlanIsValid(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		c, _, plan := drawPlan(t, true)
 		end := run(t, c, plan)
-		before, after, needs := holdings(c), holdings(end), map[string]int64{}
-		for _, m := range plan.Moves {
-			needs[m.To] += m.Bytes
-			plan.Bytes -= m.Bytes
-			if m.Bytes < plan.Moves[0].Bytes {
+		after := holdings(end)
+		for i, m := range plan.Moves {
+			if movedBytes(c, Plan{Moves: plan.Moves[i : i+1]}) < movedBytes(c, Plan{Moves: plan.Moves[:1]}) {
 				t.Fatalf("%+v is smaller than the canary", m)
 			}
 		}
-		if plan.Bytes != 0 {
-			t.Fatalf("the total is off by %d bytes", plan.Bytes)
-		}
-		for i, s := range c.Shards {
-			if want := (Outcome{s.Name, before[s.Name], after[s.Name], needs[s.Name]}); plan.Shards[i] != want {
-				t.Fatalf("got %+v, want %+v", plan.Shards[i], want)
-			}
+		for _, s := range c.Shards {
 			if s.Drain && after[s.Name].Buckets > 0 {
 				t.Fatalf("%s is not empty", s.Name)
 			}
@@ -224,7 +229,7 @@ func TestASmallClusterGetsTheCheapestPlan(t *testing.T) {
 		if least == math.MaxInt64 {
 			t.Skip("no placement is within the threshold")
 		}
-		if plan, err := Make(c, g); err != nil || plan.Bytes != least || plan.SpreadAfter > g.Threshold+1e-9 {
+		if plan, err := Make(c, g); err != nil || movedBytes(c, plan) != least || plan.SpreadAfter > g.Threshold+1e-9 {
 			t.Fatalf("got %+v, %v; %d bytes would do", plan, err, least)
 		}
 	})

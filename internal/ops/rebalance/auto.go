@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -115,19 +113,20 @@ func (r *round) decide(ctx context.Context) error {
 
 func (r *round) measure(ctx context.Context) (err error) {
 	c := r.cluster
-	if r.survey, err = takeSurvey(ctx, c); err == nil && planner.Measure(r.By) == planner.ByLoad {
-		err = r.survey.look(ctx, c, min(DefaultLook, time.Duration(r.Every)))
+	var options surveyOptions
+	if planner.Measure(r.By) == planner.ByLoad {
+		options.window = min(DefaultLook, time.Duration(r.Every))
 	}
-	if err != nil {
+	if r.survey, err = takeSurvey(ctx, c, options); err != nil {
 		return err
 	}
 	live, err := c.Catalog.Live(ctx)
 	if err != nil {
 		return err
 	}
-	isolated, err := canonSet(ctx, c, "isolated", c.Config.Isolated)
+	isolated, err := configured(ctx, c, "isolated", c.Config.Isolated)
 	if err == nil {
-		r.spared, err = r.survey.pinned(ctx, c, append(catalog.Buckets(live), slices.Collect(maps.Keys(isolated))...)...)
+		r.spared, err = pinnedAmong(ctx, c, r.survey.names(), append(catalog.Buckets(live), isolated...)...)
 	}
 	return err
 }
@@ -153,15 +152,12 @@ func (r *round) splitLarge(ctx context.Context) (made int, _ error) {
 		}
 		made, r.spared[size.Bucket] = made+1, true
 		reason := strings.TrimSuffix(fmt.Sprintf("it has %s, and split_above is %s; %s", config.Bytes(size.Bytes), r.SplitAbove, cut.Note), "; ")
-		if err := r.noteSplit(ctx, Split{size.Bucket, size.Shard, keyspace.Names(tile.Cut(cut.Points...))}, reason); err != nil {
+		split := Split{size.Bucket, size.Shard, keyspace.Names(tile.Cut(cut.Points...))}
+		if err := r.note(ctx, Decision{Action: SplitBucket, What: split.String(), Reason: reason}); err != nil {
 			return made, err
 		}
 	}
 	return made, nil
-}
-
-func (r *round) noteSplit(ctx context.Context, split Split, reason string) error {
-	return r.note(ctx, Decision{Action: SplitBucket, What: fmt.Sprintf("%s on %s into %s", split.Bucket, split.Shard, strings.Join(split.Into, ", ")), Reason: reason})
 }
 
 func (r *round) totalLoad() (total int64) {
@@ -218,7 +214,7 @@ func (r *round) evenOut(ctx context.Context) error {
 	}
 	reason := fmt.Sprintf("by %s, the furthest shard is %.0f%% from its share, and will be %.0f%%", plan.By, 100*plan.Spread.Before, 100*plan.Spread.After)
 	for _, split := range plan.Splits {
-		if err := r.noteSplit(ctx, split, "no placement of whole buckets is even enough by "+r.By); err != nil {
+		if err := r.note(ctx, Decision{Action: SplitBucket, What: split.String(), Reason: "no placement of whole buckets is even enough by " + r.By}); err != nil {
 			return err
 		}
 	}

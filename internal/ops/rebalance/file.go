@@ -215,12 +215,12 @@ func (f *File) Plan(ctx context.Context, c *cluster.Cluster) (*Plan, error) {
 	for _, tile := range c.Space.Tiles(f.buckets()) {
 		ends = append(ends, tile.Lo, tile.Hi)
 	}
-	s, err := takeSurvey(ctx, c, ends...)
+	s, err := takeSurvey(ctx, c, surveyOptions{cuts: ends})
 	if err != nil {
 		return nil, err
 	}
 	f.lines = expand(f.lines, c.Space, s.tiles)
-	pinned, err := s.pinned(ctx, c)
+	pinned, err := pinnedAmong(ctx, c, s.names())
 	if err != nil {
 		return nil, err
 	}

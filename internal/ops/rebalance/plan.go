@@ -97,10 +97,7 @@ func Make(ctx context.Context, c *cluster.Cluster, r Request) (*Plan, error) {
 			return nil, err
 		}
 	}
-	s, err := takeSurvey(ctx, c)
-	if err == nil && r.Look > 0 {
-		err = s.look(ctx, c, r.Look)
-	}
+	s, err := takeSurvey(ctx, c, surveyOptions{window: r.Look})
 	if err != nil {
 		return nil, err
 	}
@@ -149,46 +146,38 @@ func shardsOf(cfg *config.Config) (shards []planner.Shard) {
 	return shards
 }
 
-// canonSet spells the buckets of a configuration key as the guards do.
-func canonSet(ctx context.Context, c *cluster.Cluster, key string, written []string) (map[string]bool, error) {
-	set := map[string]bool{}
-	for _, text := range written {
-		bucket, err := c.Canon(ctx, text)
-		if r := refusal.From(err); err != nil && r.Status == refusal.Usage {
-			return nil, refusal.New(refusal.Usage, "%s, %s: %s", c.Config.Path, key, r.Problem).Then("%s", r.Remedy)
-		} else if err != nil {
-			return nil, err
-		}
-		set[bucket] = true
+// configured returns the buckets of a configuration key in their canonical spelling.
+func configured(ctx context.Context, c *cluster.Cluster, key string, written []string) ([]string, error) {
+	if len(written) == 0 {
+		return nil, nil
 	}
-	return set, nil
+	buckets, _, err := c.CanonAll(ctx, written)
+	if r := refusal.From(err); err != nil && r.Status == refusal.Usage {
+		return nil, refusal.New(refusal.Usage, "%s, %s: %s", c.Config.Path, key, r.Problem).Then("%s", r.Remedy)
+	}
+	return buckets, err
 }
 
-// pinned has the buckets that the configuration pins, and some more. A pinned interval pins every bucket that has a key of it.
-func (s *survey) pinned(ctx context.Context, c *cluster.Cluster, more ...string) (map[string]bool, error) {
-	named, err := canonSet(ctx, c, "pinned", c.Config.Pinned)
-	if err != nil {
-		return nil, err
-	}
-	pinned := map[string]bool{}
-	for _, bucket := range s.space.Meant(slices.AppendSeq(slices.Clip(more), maps.Keys(named)), slices.Collect(maps.Keys(s.buckets))) {
-		pinned[bucket] = true
-	}
-	return pinned, nil
+// pinnedAmong returns the buckets that the configuration pins, or that more names. An interval pins every known bucket that it overlaps.
+func pinnedAmong(ctx context.Context, c *cluster.Cluster, known []string, more ...string) (map[string]bool, error) {
+	named, err := configured(ctx, c, "pinned", c.Config.Pinned)
+	return seq.Set(c.Space.Meant(append(named, more...), known)), err
 }
+
+func (s *survey) names() []string { return slices.Collect(maps.Keys(s.buckets)) }
 
 func (s *survey) input(ctx context.Context, c *cluster.Cluster, r Request) (in planner.Cluster, notes []string, err error) {
 	drain := r.Drain
-	pinned, err := s.pinned(ctx, c, r.resting...)
+	pinned, err := pinnedAmong(ctx, c, s.names(), r.resting...)
 	if err != nil {
 		return in, nil, err
 	}
-	isolated, err := canonSet(ctx, c, "isolated", c.Config.Isolated)
+	alone, err := configured(ctx, c, "isolated", c.Config.Isolated)
 	if err != nil {
 		return in, nil, err
 	}
-	notes = []string{}
-	for _, bucket := range slices.Concat(slices.Sorted(maps.Keys(pinned)), slices.Sorted(maps.Keys(isolated))) {
+	isolated, notes := seq.Set(alone), []string{}
+	for _, bucket := range slices.Concat(slices.Sorted(maps.Keys(pinned)), seq.Distinct(alone)) {
 		if _, known := s.buckets[bucket]; !known {
 			notes = append(notes, fmt.Sprintf("%s names bucket %s, which no shard owns", c.Config.Path, refusal.Arg(bucket)))
 		}
@@ -249,9 +238,8 @@ func (s *survey) describe(cfg *config.Config, moves []Move) *Plan {
 	}
 	for bucket, size := range s.buckets {
 		if owner := shards[size.Shard]; owner != nil {
-			b := planner.Bucket{Bytes: size.Bytes, Rows: size.Rows, Load: s.load[bucket]}
-			owner.Before.Add(b)
-			shards[cmp.Or(target[bucket], size.Shard)].After.Add(b)
+			owner.Before.Add(size.Bytes, size.Rows, s.load[bucket])
+			shards[cmp.Or(target[bucket], size.Shard)].After.Add(size.Bytes, size.Rows, s.load[bucket])
 		}
 	}
 	if s.tiles != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // State is how a run stands.
@@ -145,9 +146,9 @@ func readRun(ctx context.Context, c *cluster.Cluster, id int64) (*Run, error) {
 
 // GroupsAmong picks the groups of the run's steps under way.
 func (r *Run) GroupsAmong(groups []catalog.Group) []catalog.Group {
-	return slices.DeleteFunc(slices.Clone(groups), func(g catalog.Group) bool {
+	return seq.Filter(groups, func(g catalog.Group) bool {
 		_, ours := r.underWay[g.ID]
-		return !ours
+		return ours
 	})
 }
 

@@ -38,7 +38,7 @@ type Size struct {
 
 // Sizes measures every bucket, sampling large tables. It changes nothing.
 func Sizes(ctx context.Context, c *cluster.Cluster) ([]Size, error) {
-	s, err := takeSurvey(ctx, c)
+	s, err := takeSurvey(ctx, c, surveyOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -98,17 +98,13 @@ type grouping func(t *schema.Table, alias string) (where, by string)
 func measureTable(ctx context.Context, q pg.Querier, t *schema.Table, budget float64, group grouping, add func(by []byte, rows, bytes int64)) (part float64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, tableTimeout)
 	defer cancel()
-	var leaves []uint32
-	for _, leaf := range t.Leaves() {
-		leaves = append(leaves, leaf.OID)
-	}
 	var onDisk, indexes int64
 	var indexed map[string]int // how many indexes hold each column
 	err = q.QueryRow(ctx, `
 		SELECT (SELECT coalesce(sum(pg_relation_size(leaf)), 0)::bigint FROM unnest($1::oid[]) leaf),
 		       (SELECT count(*) FROM pg_index WHERE indrelid = $2),
 		       (SELECT json_object_agg(attname, (SELECT count(*) FROM pg_index WHERE indrelid = $2 AND attnum = ANY (indkey)))
-		          FROM pg_attribute WHERE attrelid = $2 AND attnum > 0)`, leaves, t.OID).Scan(&onDisk, &indexes, &indexed)
+		          FROM pg_attribute WHERE attrelid = $2 AND attnum > 0)`, schema.OIDs(t.Leaves()), t.OID).Scan(&onDisk, &indexes, &indexed)
 	if err != nil {
 		return 0, err
 	}

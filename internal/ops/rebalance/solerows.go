@@ -10,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // So many rows' hashes are looked for on the other shards at once.
@@ -88,7 +89,7 @@ func findKeepers(ctx context.Context, c *cluster.Cluster, leaving string) []keep
 
 // hasSoleRows reports whether a table has a row that no keeper has in the same table, with the same values.
 func hasSoleRows(ctx context.Context, shard *cluster.Shard, t *schema.Table, keepers []keeper) (bool, error) {
-	keepers = slices.DeleteFunc(slices.Clone(keepers), func(k keeper) bool { return k.layout.Lacks(t, shard.Name, k.Name) != nil })
+	keepers = seq.Filter(keepers, func(k keeper) bool { return k.layout.Lacks(t, shard.Name, k.Name) == nil })
 	hashes := fmt.Sprintf("SELECT hashtextextended(ROW(%s)::text, 0) AS hash FROM %s t", schema.Select("t", t.Stored), t.From())
 	for from := int64(math.MinInt64); ; {
 		var wanted []int64

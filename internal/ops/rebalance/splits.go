@@ -3,9 +3,11 @@ package rebalance
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
@@ -19,6 +21,10 @@ type Split struct {
 	Bucket string   `json:"bucket"`
 	Shard  string   `json:"shard"`
 	Into   []string `json:"into"`
+}
+
+func (s Split) String() string {
+	return fmt.Sprintf("%s on %s into %s", s.Bucket, s.Shard, strings.Join(s.Into, ", "))
 }
 
 // splitsFor lists the splits that make buckets of the moves' intervals.
@@ -81,30 +87,29 @@ func (sp *splitter) improve(ctx context.Context, best planner.Plan) (planner.Pla
 
 // choose returns the largest bucket that a plan leaves on the fullest shard, and how much of it the emptiest one should get.
 func (sp *splitter) choose(made planner.Plan) (place int, amount float64) {
-	var total, weights float64
-	shards := map[string]planner.Shard{}
+	var total, weights, deficit float64
+	targets, excess := map[string]string{}, map[string]float64{}
+	for _, m := range made.Moves {
+		targets[m.Bucket] = m.To
+	}
+	for _, b := range sp.input.Buckets {
+		total += b.Amount(sp.goal.By)
+		excess[cmp.Or(targets[b.ID], b.Shard)] += b.Amount(sp.goal.By)
+	}
 	for _, shard := range sp.input.Shards {
-		shards[shard.Name] = shard
 		if !shard.Drain {
 			weights += shard.Weight
 		}
 	}
-	for _, o := range made.Shards {
-		total += float64(o.After.Amount(sp.goal.By))
-	}
-	excess, deficit := map[string]float64{}, 0.0
-	for _, o := range made.Shards {
-		excess[o.Name] = float64(o.After.Amount(sp.goal.By)) - total*shards[o.Name].Weight/weights
-		if !shards[o.Name].Closed && !shards[o.Name].Drain {
-			deficit = max(deficit, -excess[o.Name])
+	for _, shard := range sp.input.Shards {
+		excess[shard.Name] -= total * shard.Weight / weights
+		if !shard.Closed && !shard.Drain {
+			deficit = max(deficit, -excess[shard.Name])
 		}
 	}
-	targets, least := map[string]string{}, float64(sp.leastBytes)
-	for _, m := range made.Moves {
-		targets[m.Bucket] = m.To
-	}
+	least := float64(sp.leastBytes)
 	if sp.goal.By == planner.ByLoad {
-		least = sp.leastLoad * total / float64(len(shards))
+		least = sp.leastLoad * total / float64(len(sp.input.Shards))
 	}
 	place = -1
 	var best []float64

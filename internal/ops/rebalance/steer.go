@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
+	"github.com/bucketshift/bucketshift/internal/ops/goals"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
@@ -73,8 +75,7 @@ func (e Expected) check(run *Run) error {
 	if cmp.Or(e.ID, run.ID) == run.ID && cmp.Or(e.State, run.State) == run.State {
 		return nil
 	}
-	return refusal.New(refusal.Refused, "CHANGED: the rebalance has changed since it was shown: rebalance %d is %s now", run.ID, run.State).
-		Then("nothing was done; look at its current state, and try again")
+	return goals.Changed("the rebalance", fmt.Sprintf("rebalance %d is %s now", run.ID, run.State))
 }
 
 // Pause pauses the moves under way, and begins no other.

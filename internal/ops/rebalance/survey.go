@@ -33,15 +33,16 @@ type survey struct {
 
 func (s *survey) covers(shard string) bool { return s.only == "" || s.only == shard }
 
-// takeSurvey takes the owners from the guards, since the catalog has no route for a bucket that was just adopted.
-// It measures intervals as if they were split at the points given.
-func takeSurvey(ctx context.Context, c *cluster.Cluster, cuts ...keyspace.Point) (*survey, error) {
-	return surveyShards(ctx, c, "", cuts...)
+// surveyOptions say what to measure beside the size of every bucket.
+type surveyOptions struct {
+	only   string           // reads rows on this shard alone
+	window time.Duration    // measures write rates for this long
+	cuts   []keyspace.Point // measures intervals as if they were split at these points
 }
 
-// surveyShards reads rows only on one shard, unless that is "".
-func surveyShards(ctx context.Context, c *cluster.Cluster, only string, cuts ...keyspace.Point) (*survey, error) {
-	s := &survey{buckets: map[string]Size{}, other: map[string]int64{}, space: c.Space, only: only}
+// takeSurvey takes the owners from the guards, since the catalog has no route for a bucket that was just adopted.
+func takeSurvey(ctx context.Context, c *cluster.Cluster, options surveyOptions) (*survey, error) {
+	s := &survey{buckets: map[string]Size{}, other: map[string]int64{}, space: c.Space, only: options.only}
 	guards, failed := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) ([]fence.Guard, error) {
 		return fence.ReadAll(ctx, shard.DB)
 	})
@@ -49,8 +50,8 @@ func surveyShards(ctx context.Context, c *cluster.Cluster, only string, cuts ...
 		return nil, err
 	}
 	latest, _ := cluster.Latest(c.Space, slices.Concat(slices.Collect(maps.Values(guards))...))
-	s.addBuckets(latest, cuts)
-	known := c.Scope(slices.Collect(maps.Keys(s.buckets))...)
+	s.addBuckets(latest, options.cuts)
+	known := c.Scope(s.names()...)
 	shards, failed := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) (measured, error) {
 		if !s.covers(shard.Name) {
 			return measured{}, nil
@@ -68,6 +69,9 @@ func surveyShards(ctx context.Context, c *cluster.Cluster, only string, cuts ...
 		}
 	}
 	err := c.First(failed)
+	if err == nil && options.window > 0 {
+		err = s.look(ctx, c, options.window)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -3,7 +3,6 @@ package rebalance
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -159,11 +158,10 @@ func (r *lockedRun) beginNext(ctx context.Context, queue *goals.Service) (more b
 func (r *lockedRun) begin(ctx context.Context, queue *goals.Service, steps []Step) error {
 	cfg, buckets := r.cluster.Config, seq.Map(steps, func(s Step) string { return s.Bucket })
 	// A run can outlast the configuration that it was planned with.
-	named, err := canonSet(ctx, r.cluster, "pinned", cfg.Pinned)
+	pinned, err := pinnedAmong(ctx, r.cluster, buckets)
 	if err != nil {
 		return err
 	}
-	pinned := seq.Set(r.cluster.Space.Meant(slices.Collect(maps.Keys(named)), buckets))
 	owners, failed := r.cluster.Owners(ctx, buckets)
 	request := goals.Request{Target: steps[0].Target, Options: r.run.options, Detach: true}
 	request.Options.Run = r.run.ID

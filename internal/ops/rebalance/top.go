@@ -52,10 +52,7 @@ func Top(ctx context.Context, c *cluster.Cluster, r TopRequest) (*Ranking, error
 	if err := r.check(c.Config); err != nil {
 		return nil, err
 	}
-	s, err := surveyShards(ctx, c, r.Shard)
-	if err == nil && r.Look > 0 {
-		err = s.look(ctx, c, r.Look)
-	}
+	s, err := takeSurvey(ctx, c, surveyOptions{only: r.Shard, window: r.Look})
 	if err != nil {
 		return nil, err
 	}
