@@ -23,7 +23,7 @@ import (
 type app struct {
 	configPath string
 	json       bool
-	jsonLogs   bool // for serve, whose logs are its output; elsewhere they stand between lines of progress
+	jsonLogs   bool // for serve and proxy, whose logs are their output; elsewhere logs stand between lines of progress
 	progress   *display.Progress
 
 	started bool // the arguments were accepted
@@ -34,14 +34,14 @@ type app struct {
 func newApp() *app { return &app{progress: display.NewProgress(os.Stderr)} }
 
 func (a *app) log() *zerolog.Logger {
-	if a.jsonLogs {
-		return new(zerolog.New(a.progress).Level(zerolog.InfoLevel).With().Timestamp().Logger())
+	var out io.Writer = a.progress
+	if !a.jsonLogs {
+		out = zerolog.ConsoleWriter{
+			Out: out, NoColor: !display.IsTerminal(os.Stderr) || os.Getenv("NO_COLOR") != "", TimeFormat: time.TimeOnly,
+			FormatMessage: func(message any) string { return refusal.PrintableLines(fmt.Sprint(message)) },
+		}
 	}
-	console := zerolog.ConsoleWriter{
-		Out: a.progress, NoColor: !display.IsTerminal(os.Stderr) || os.Getenv("NO_COLOR") != "", TimeFormat: time.TimeOnly,
-		FormatMessage: func(message any) string { return refusal.PrintableLines(fmt.Sprint(message)) },
-	}
-	return new(zerolog.New(console).Level(zerolog.InfoLevel).With().Timestamp().Logger())
+	return new(zerolog.New(out).Level(zerolog.InfoLevel).With().Timestamp().Logger())
 }
 
 // print writes a result: value under --json, and otherwise whatever plain writes.
@@ -65,20 +65,27 @@ func (a *app) write(asJSON func(io.Writer) error, plain func()) error {
 
 type runner = func(cmd *cobra.Command, args []string) error
 
-// withControl opens the cluster for a verb.
-func (a *app) withControl(work func(ctx context.Context, c *control.Control, args []string) error) runner {
+// withConfig reads the configuration for a verb.
+func (a *app) withConfig(work func(ctx context.Context, cfg *config.Config, args []string) error) runner {
 	return func(cmd *cobra.Command, args []string) error {
 		cfg, err := config.Load(a.configPath)
 		if err != nil {
 			return err
 		}
-		c, err := cluster.Open(cmd.Context(), cfg)
+		return work(cmd.Context(), cfg, args)
+	}
+}
+
+// withControl opens the cluster for a verb.
+func (a *app) withControl(work func(ctx context.Context, c *control.Control, args []string) error) runner {
+	return a.withConfig(func(ctx context.Context, cfg *config.Config, args []string) error {
+		c, err := cluster.Open(ctx, cfg)
 		if err != nil {
 			return err
 		}
 		defer c.Close()
-		return work(cmd.Context(), control.New(c, control.Options{Log: *a.log(), Observe: a.progress.Groups}), args)
-	}
+		return work(ctx, control.New(c, control.Options{Log: *a.log(), Observe: a.progress.Groups}), args)
+	})
 }
 
 // optionalBucket is the bucket of a verb that may be given one, or nil.

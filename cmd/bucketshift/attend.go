@@ -37,10 +37,6 @@ func moveList(moves []catalog.Move) func(io.Writer) error {
 	}
 }
 
-func (a *app) printMove(move catalog.Move) error {
-	return a.printMoves([]catalog.Move{move}, func(catalog.Move) error { return nil })
-}
-
 // printMoves sums several moves up. Their JSON is a list only if the command was given several buckets, and otherwise the first move.
 func (a *app) printMoves(moves []catalog.Move, outcome func(catalog.Move) error) error {
 	for i, m := range moves {

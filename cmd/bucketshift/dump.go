@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/config"
@@ -58,5 +57,5 @@ keys are checked, and shared rows that the database already has are kept. A dump
 }
 
 func amountDumped(p dump.Progress) string {
-	return fmt.Sprintf("%s rows, %s", humanize.Comma(p.Rows), config.Bytes(p.Bytes))
+	return fmt.Sprintf("%s, %s", display.Plural(p.Rows, "row"), config.Bytes(p.Bytes))
 }

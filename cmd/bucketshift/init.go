@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/bucketshift/bucketshift/internal/config"
@@ -52,7 +51,7 @@ change default_shard, add a serial key, or change the bucket column's length or 
 				return err
 			}
 			return app.print(status, func() {
-				fmt.Println(english.Plural(len(status.Routes), "bucket", ""), "on", english.Plural(len(status.Shards), "shard", ""))
+				fmt.Println(display.Plural(len(status.Routes), "bucket"), "on", display.Plural(len(status.Shards), "shard"))
 				display.Routes(os.Stdout, status.Shards, status.Routes)
 			})
 		},

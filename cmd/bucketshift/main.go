@@ -20,6 +20,8 @@ import (
 // version is set by the Makefile.
 var version string
 
+const serviceGroup = "Run a service"
+
 func main() { os.Exit(int(run())) }
 
 func run() refusal.Status {
@@ -78,7 +80,7 @@ Each database is a shard. You can kill any command and run it again.`,
 	addGroup(root, "Steer a move", pauseCommand(app), resumeCommand(app), tuneCommand(app), cancelCommand(app))
 	addGroup(root, "Balance the shards", planCommand(app), rebalanceCommand(app), drainCommand(app), splitCommand(app), mergeCommand(app), autoCommand(app))
 	addGroup(root, "Maintain and repair", maintainCommand(app), freezeCommand(app), unfreezeCommand(app), recoverCommand(app), waiveCommand(app))
-	addGroup(root, "Run a service", serveCommand(app), proxyCommand(app))
+	addGroup(root, serviceGroup, serveCommand(app), proxyCommand(app))
 	addGroup(root, "Other")
 	root.SetHelpCommandGroupID("Other")
 	root.SetCompletionCommandGroupID("Other")
@@ -94,7 +96,7 @@ func finishCommand(app *app, cmd *cobra.Command) {
 	finishHelp(cmd)
 	if work := cmd.RunE; work != nil {
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			app.started, app.jsonLogs = true, app.json && cmd.Name() == "serve"
+			app.started, app.jsonLogs = true, app.json && cmd.GroupID == serviceGroup
 			cmd.SetContext(app.log().WithContext(cmd.Context()))
 			return runGivingWay(app, cmd, func() error { return work(cmd, args) })
 		}

@@ -41,7 +41,6 @@ With ranges or hashes, any interval LO..HI can move.`,
 		if err != nil {
 			return err
 		}
-		app.several = app.several || len(moves) > 1
 		live := catalog.Pick(moves, func(m catalog.Move) bool { return m.Live })
 		if detach {
 			if served, _ := c.Catalog.Served(ctx); !served && live != nil {

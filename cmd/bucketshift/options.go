@@ -78,6 +78,7 @@ func (a *app) queue(ctx context.Context, ask func(context.Context, goals.Request
 	var report preflight.Report
 	r.Warn = func(f preflight.Finding) { report.Findings = append(report.Findings, f) }
 	moves, err := ask(ctx, r)
+	a.several = a.several || len(moves) > 1 // one interval can stand for several buckets
 	others := 0
 	for _, f := range report.AcrossShards() {
 		if f.Level == preflight.Warning && f.OfWayBack() {

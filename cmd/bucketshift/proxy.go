@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -18,14 +19,9 @@ func proxyCommand(app *app) *cobra.Command {
 themselves. Beyond loopback it needs TLS. On SIGTERM it lets open transactions finish.`,
 		Example: "  bucketshift proxy\n  bucketshift proxy --listen :6433 --tls-cert cert.pem --tls-key key.pem",
 		Args:    arguments(),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := config.Load(app.configPath)
-			if err != nil {
-				return err
-			}
-			app.jsonLogs = app.json
+		RunE: app.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error {
 			options.Log = *app.log()
-			p, err := proxy.Listen(cmd.Context(), cfg, options)
+			p, err := proxy.Listen(ctx, cfg, options)
 			if err != nil {
 				return err
 			}
@@ -33,9 +29,9 @@ themselves. Beyond loopback it needs TLS. On SIGTERM it lets open transactions f
 			_ = app.print(struct {
 				Address string `json:"address"`
 			}{p.Address()}, func() { fmt.Println("listening on", p.Address()) })
-			p.Serve(cmd.Context())
+			p.Serve(ctx)
 			return nil
-		},
+		}),
 	}
 	cmd.Flags().StringVar(&options.Address, "listen", "", "the `HOST:PORT` to listen on (default listen under [proxy], else "+config.DefaultProxyAddress+")")
 	cmd.Flags().StringVar(&options.CertFile, "tls-cert", "", "offer TLS with the certificate in this PEM `FILE`")

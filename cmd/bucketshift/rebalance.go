@@ -141,7 +141,7 @@ func (f *runFlags) begin(ctx context.Context, c *control.Control) (*rebalance.Ru
 		display.Plan(os.Stderr, f.made)
 	}
 	if ask {
-		err = confirm(ctx, os.Stdin)
+		err = confirm(ctx)
 	}
 	if err != nil || len(f.made.Moves) == 0 {
 		return nil, err
@@ -150,11 +150,11 @@ func (f *runFlags) begin(ctx context.Context, c *control.Control) (*rebalance.Ru
 	return rebalance.Start(ctx, c.Cluster, f.made, rebalance.Options{Move: f.move.options, Limits: limits})
 }
 
-func confirm(ctx context.Context, in io.Reader) error {
+func confirm(ctx context.Context) error {
 	fmt.Fprint(os.Stderr, "Make these moves? [y/N] ")
 	answers := make(chan string, 1)
 	go func() {
-		answer, _ := bufio.NewReader(io.LimitReader(in, 1024)).ReadString('\n') // no answer is a no
+		answer, _ := bufio.NewReader(io.LimitReader(os.Stdin, 1024)).ReadString('\n') // no answer is a no
 		answers <- strings.ToLower(strings.TrimSpace(answer))
 	}()
 	select {

@@ -22,7 +22,6 @@ Running it again resumes it, and never undoes it.`,
 		if err != nil {
 			return err
 		}
-		app.several = app.several || len(moves) > 1
 		return app.attend(ctx, c, moves, goals.Answered, goals.CutoverOutcome)
 	})
 	cmd.Flags().BoolVar(&flags.choices.Force, "force", false, "overwrite the old copy even if it may hold a write that the owner lacks")

@@ -53,13 +53,11 @@ func mergeCommand(app *app) *cobra.Command {
 		Example: "  bucketshift merge ..1000 1000..2000",
 		Args:    arguments("BUCKET", "NEIGHBOUR"),
 		RunE: app.withControl(func(ctx context.Context, c *control.Control, args []string) error {
-			for i := range args {
-				var err error
-				if args[i], err = c.Cluster.Canon(ctx, args[i]); err != nil {
-					return err
-				}
+			pair, _, err := c.Cluster.CanonAll(ctx, args)
+			if err != nil {
+				return err
 			}
-			return app.printRetiled(c.Buckets.Merge(ctx, args[0], args[1], timeout))
+			return app.printRetiled(c.Buckets.Merge(ctx, pair[0], pair[1], timeout))
 		}),
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", goals.DefaultTimeout, transactionTimeoutHelp)

@@ -67,7 +67,7 @@ func addLiveRun(ctx context.Context, c *control.Control, bucket *string, status 
 }
 
 func (a *app) watchStatus(ctx context.Context, c *control.Control, bucket *string, status cluster.Status, untilIdle bool) error {
-	screen := display.NewScreen(os.Stdout)
+	screen := display.Screen{Out: os.Stdout}
 	for {
 		if err := a.print(status, func() { screen.Draw(status) }); err != nil || untilIdle && status.Busy() == nil {
 			return err

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -18,12 +19,8 @@ func uninstallCommand(app *app) *cobra.Command {
 and stop the application from calling the guard.`,
 		Example: "  bucketshift uninstall",
 		Args:    arguments(),
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			cfg, err := config.Load(app.configPath)
-			if err != nil {
-				return err
-			}
-			left, err := setup.Uninstall(cmd.Context(), cfg)
+		RunE: app.withConfig(func(ctx context.Context, cfg *config.Config, _ []string) error {
+			left, err := setup.Uninstall(ctx, cfg)
 			if err != nil {
 				return err
 			}
@@ -35,6 +32,6 @@ and stop the application from calling the guard.`,
 				}
 				fmt.Println("uninstalled")
 			})
-		},
+		}),
 	}
 }

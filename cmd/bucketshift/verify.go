@@ -46,9 +46,9 @@ kept the copy, it compares that copy with the owner, so newer writes show as dif
 				fmt.Println("more keys may differ than are listed")
 			}
 			if repair {
-				fmt.Printf("%s copied again; ", display.Plural(int(report.Repaired), "row"))
+				fmt.Printf("%s copied again; ", display.Plural(report.Repaired, "row"))
 			}
-			fmt.Printf("%s compared, %s\n", display.Plural(int(report.Rows), "row"), english.Plural(len(report.Differences), "key differs", "keys differ"))
+			fmt.Printf("%s compared, %s\n", display.Plural(report.Rows, "row"), english.Plural(len(report.Differences), "key differs", "keys differ"))
 		})
 		if bucket, r := goals.Verdict(move, *report); r != nil {
 			return refusal.New(refusal.Differ, "the copies of bucket %s differ", refusal.Arg(bucket)).Then("%s", r.Remedy)

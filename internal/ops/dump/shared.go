@@ -30,7 +30,7 @@ func writeShared(ctx context.Context, s *snapshot, ts tables, script *script) er
 		return nil
 	}
 	const subject = "the shared rows that the bucket refers to"
-	referring := slices.DeleteFunc(slices.Clone(ts.own), func(t *schema.Table) bool { return len(keysToShared(t)) == 0 })
+	referring := seq.Filter(ts.own, func(t *schema.Table) bool { return len(keysToShared(t)) > 0 })
 	if err := s.lock(ctx, slices.Concat(ts.shared, referring)...); err != nil {
 		return s.explain(err, subject)
 	}

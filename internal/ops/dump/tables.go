@@ -35,9 +35,7 @@ func chooseTables(layout *schema.Layout) tables {
 
 // keysToShared lists the foreign keys that can lead to a row which is in no bucket.
 func keysToShared(t *schema.Table) []*schema.ForeignKey {
-	return slices.DeleteFunc(slices.Clone(t.References), func(fk *schema.ForeignKey) bool {
-		return !fk.Parent.HasShared && fk.Parent.Role != schema.Home
-	})
+	return seq.Filter(t.References, func(fk *schema.ForeignKey) bool { return fk.Parent.HasShared || fk.Parent.Role == schema.Home })
 }
 
 func parentsFirst(some []*schema.Table) []*schema.Table {

@@ -30,7 +30,7 @@ func (c *clauses) add(applies bool, format string, args ...any) {
 	}
 }
 
-func (c clauses) join(separator string) string { return strings.Join(c, separator) }
+func (c clauses) String() string { return strings.Join(c, "; ") }
 
 // explain takes the servers and the limits from the largest group.
 func explain(c cost, groups []Facts, largest Facts) Bases {
@@ -43,15 +43,15 @@ func explain(c cost, groups []Facts, largest Facts) Bases {
 	rows.add(largest.SharedTables > 0, "the rows of %s are not counted", english.Plural(largest.SharedTables, "shared table", ""))
 
 	var parts clauses
-	parts.add(true, "%s of rows", size(c.heap))
-	parts.add(c.toast > 0, "%s of TOAST", size(c.toast))
-	parts.add(true, "%s of indexes", size(c.indexes))
+	parts.add(true, "%s of rows", config.Bytes(c.heap))
+	parts.add(c.toast > 0, "%s of TOAST", config.Bytes(c.toast))
+	parts.add(true, "%s of indexes", config.Bytes(c.indexes))
 	disk.add(true, "%s, by the rows' stored sizes", english.WordSeries(parts, "and"))
 	disk.add(c.kept > 0, "about %s rows of the old copy are unchanged, and are not written again", humanize.Comma(int64(c.kept)))
 
 	target := largest.Servers[largest.Target]
-	wal.add(true, "%s for rows and index entries", size(c.records))
-	wal.add(c.images > 0, "%s of pages that are logged whole", size(c.images))
+	wal.add(true, "%s for rows and index entries", config.Bytes(c.records))
+	wal.add(c.images > 0, "%s of pages that are logged whole", config.Bytes(c.images))
 	wal.add(!target.FullPageWrites, "full_page_writes is off")
 	wal.add(target.CompressesWAL, "wal_compression is taken to halve a page")
 
@@ -63,7 +63,7 @@ func explain(c cost, groups []Facts, largest Facts) Bases {
 	spent(c.catchUp, "to catch up")
 	spent(c.setUp, "for set-up and cutover")
 	spent(c.network, fmt.Sprintf("for round trips of %s", trip))
-	took.add(true, "%s", parts.join(", "))
+	took.add(true, "%s", strings.Join(parts, ", "))
 	took.add(largest.Pace.Parallel, "copy_workers is %d", largest.Pace.Workers)
 	took.add(c.earlier > 0, "corrected by %s", english.Plural(c.earlier, "earlier move", ""))
 	took.add(c.earlier == 0, "no earlier move to go by, so disks and bandwidth are taken to be fast")
@@ -74,7 +74,7 @@ func explain(c cost, groups []Facts, largest Facts) Bases {
 	pause.add(!largest.Watched, "writes were not measured")
 	pause.add(largest.Buckets > fence.MaxWave, "each wave of %d buckets has a pause of its own", fence.MaxWave)
 	pause.add(c.earlier > 0, "corrected by %s", english.Plural(c.earlier, "earlier move", ""))
-	return Bases{Rows: rows.join("; "), Disk: disk.join("; "), WAL: wal.join("; "), Time: took.join("; "), Pause: pause.join("; ")}
+	return Bases{Rows: rows.String(), Disk: disk.String(), WAL: wal.String(), Time: took.String(), Pause: pause.String()}
 }
 
 func methods(groups []Facts) string {
@@ -89,10 +89,8 @@ func methods(groups []Facts) string {
 		each.add(tables[method] > 0, "%s in %s", how, english.Plural(tables[method], "table", ""))
 	}
 	each.add(each == nil, "there are no tables")
-	return each.join(", ")
+	return strings.Join(each, ", ")
 }
-
-func size(bytes float64) config.Bytes { return config.Bytes(bytes) }
 
 // Span writes seconds no more exactly than an estimate deserves.
 func Span(seconds float64) string {

@@ -16,6 +16,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/prepare/preflight"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Request is a move as it would be asked for.
@@ -45,12 +46,7 @@ func DryRun(ctx context.Context, c *cluster.Cluster, r Request) (Preview, error)
 	if err != nil {
 		return Preview{}, err
 	}
-	var leaving []part
-	for _, b := range parts {
-		if b.guard.Owner != r.Target {
-			leaving = append(leaving, b)
-		}
-	}
+	leaving := seq.Filter(parts, func(b part) bool { return b.guard.Owner != r.Target })
 	switch there := len(parts) - len(leaving); {
 	case there > 0 && len(parts) == 1:
 		p.note(preflight.Info, r.Target, "", "bucket %s is there already", refusal.Arg(parts[0].name))

@@ -113,7 +113,7 @@ func oldCopy(ctx context.Context, c *cluster.Cluster, source *cluster.Shard, g G
 		return 0, "", c.Catalog.Explain(err)
 	}
 	kept := c.Scope(catalog.Buckets(copies)...)
-	copied := slices.DeleteFunc(slices.Clone(g.Buckets), func(bucket string) bool { return !kept.Has(bucket) })
+	copied := seq.Filter(g.Buckets, kept.Has)
 	if c.Space.Intervals() {
 		copied = c.Space.Overlapping(g.Buckets, kept.Buckets())
 	}

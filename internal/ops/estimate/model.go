@@ -35,7 +35,7 @@ const (
 	tripsIfWritten  = 40
 	tripsPerWave    = 20
 	tripsPerChunk   = 8
-	tripsPerTable   = 3 // that has bundleRows. Smaller ones share theirs
+	tripsPerTable   = 3 // that has copier.RowsPerBundle rows. Smaller ones share theirs
 	tripsPerPause   = 5
 	tripsIfPauseHas = 1.3 // changes to apply
 
@@ -54,13 +54,8 @@ const (
 	walOfOther     = 3   // times the growth of an index that is no B-tree
 )
 
-// What the engine does.
-const (
-	bundleRows = copier.RowsPerBundle
-	chunkBytes = copier.MaxChunkBytes
-	// The catalog times a move from its driver's start. The checks before that are this part of the work that does not depend on rows.
-	checksShare = 0.25
-)
+// The catalog times a move from its driver's start. The checks before that are this part of the work that does not depend on rows.
+const checksShare = 0.25
 
 // How PostgreSQL stores and logs.
 const (
@@ -186,8 +181,8 @@ func (f Facts) times(k correction) (c cost) {
 			}
 		}
 		sent, leaves = sent+fresh*t.Raw, leaves+float64(t.Leaves)
-		bundles += min(1, t.Rows/bundleRows)
-		chunks += max(t.Rows/float64(f.Pace.ChunkRows), t.Rows*t.Stored/chunkBytes)
+		bundles += min(1, t.Rows/copier.RowsPerBundle)
+		chunks += max(t.Rows/float64(f.Pace.ChunkRows), t.Rows*t.Stored/copier.MaxChunkBytes)
 	}
 	speed := 1 / slowness / k.time
 	c.setUp /= speed

@@ -13,10 +13,11 @@ type Choices struct {
 	PauseChoice
 	CutoverChoices
 	PaceChoices
-	Force, Reversible bool
+	Force      bool `json:"force,omitempty"`
+	Reversible bool `json:"-"` // only a request for a new move takes it
 }
 
-// A request has those of these that its verb takes.
+// A request that takes only some of the choices embeds these parts.
 type (
 	// PauseChoice overrides max_pause.
 	PauseChoice struct {

@@ -66,7 +66,7 @@ func (a answers) refuseUnsettled(err error, target string) bool {
 }
 
 func (a answers) lacking(buckets []string) []string {
-	return slices.DeleteFunc(slices.Clone(buckets), func(bucket string) bool { return a[bucket].Phase != "" })
+	return seq.Filter(buckets, func(bucket string) bool { return a[bucket].Phase == "" })
 }
 
 // inOrder lists them. The refusal of a request's only bucket is its error.

@@ -3,7 +3,6 @@ package oldcopies
 import (
 	"cmp"
 	"context"
-	"slices"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -12,6 +11,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/retry"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 const (
@@ -48,16 +48,16 @@ func (cl *Cleaner) Round(ctx context.Context) error {
 
 // report logs what became of the copies that no other process had, and puts off the groups that have failed.
 func (cl *Cleaner) report(moves []catalog.Move, result undone, failure error) {
-	log, failed, kept := cl.log, map[int64]error{}, 0
-	causes, busy := map[int64]error{}, catalog.IDs(result.Busy)
+	failed, kept := map[int64]error{}, 0
+	causes, busy := map[int64]error{}, seq.Set(catalog.IDs(result.Busy))
 	for _, f := range result.Refused {
 		causes[f.ID] = f.Cause
 	}
-	moves = catalog.Pick(moves, func(m catalog.Move) bool { return !slices.Contains(busy, m.ID) })
+	moves = catalog.Pick(moves, func(m catalog.Move) bool { return !busy[m.ID] })
 	for _, m := range moves {
 		err := cmp.Or(failure, causes[m.ID])
 		failed[m.Group] = cmp.Or(failed[m.Group], err)
-		entry := log.With().Int64("move", m.ID).Str("bucket", m.Bucket).Logger()
+		entry := cl.log.With().Int64("move", m.ID).Str("bucket", m.Bucket).Logger()
 		switch {
 		case err != nil:
 			if kept++; kept <= maxLogged {
@@ -68,7 +68,7 @@ func (cl *Cleaner) report(moves []catalog.Move, result undone, failure error) {
 		}
 	}
 	if len(moves) > maxLogged {
-		log.Info().Msgf("%d old copies on %s are deleted, and %d stay", len(moves)-kept, moves[0].Source, kept)
+		cl.log.Info().Msgf("%d old copies on %s are deleted, and %d stay", len(moves)-kept, moves[0].Source, kept)
 	}
 	for group, err := range failed {
 		cl.failing.Record(group, err)

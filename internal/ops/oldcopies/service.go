@@ -90,18 +90,15 @@ func (s *Service) Leftovers(ctx context.Context, which catalog.Which, count *int
 
 // CleanupOf deletes the old copies of these moves, and of no others.
 func (s *Service) CleanupOf(ctx context.Context, moves []catalog.Move, options CleanupOptions) (Cleaned, error) {
-	ids, buckets := slices.Sorted(slices.Values(catalog.IDs(moves))), seq.Distinct(catalog.Buckets(moves))
-	return s.cleanup(ctx, buckets, options, func(m catalog.Move) bool {
-		_, wanted := slices.BinarySearch(ids, m.ID)
-		return wanted
-	})
+	ids := seq.Set(catalog.IDs(moves))
+	return s.cleanup(ctx, seq.Distinct(catalog.Buckets(moves)), options, func(m catalog.Move) bool { return ids[m.ID] })
 }
 
 func (s *Service) cleanup(ctx context.Context, buckets []string, options CleanupOptions, wanted func(catalog.Move) bool) (result Cleaned, err error) {
 	past, err := s.finishBlockingMoves(ctx, buckets, options)
 	if unsettled, is := errors.AsType[refusal.ByBucket](err); is {
 		err = nil
-		if rest := slices.DeleteFunc(slices.Clone(buckets), func(bucket string) bool { return unsettled[bucket] != nil }); len(rest) > 0 {
+		if rest := seq.Filter(buckets, func(bucket string) bool { return unsettled[bucket] == nil }); len(rest) > 0 {
 			result, err = s.cleanup(ctx, rest, options, wanted)
 		}
 		for _, bucket := range slices.Sorted(maps.Keys(unsettled)) {

@@ -47,7 +47,11 @@ func (s *Service) Uncorrected(ctx context.Context, bucket *string) (cluster.Stat
 
 func (s *Service) status(ctx context.Context, bucket *string, silent map[string]error) (cluster.Status, error) {
 	status, err := s.Cluster.Status(ctx, bucket)
-	status.Unsettled = s.unsettled(ctx, bucket, silent)
+	request := failover.Request{Silent: silent}
+	if bucket != nil {
+		request.Buckets = []string{*bucket}
+	}
+	status.Unsettled = failover.Survey(ctx, s.Cluster, request).Unsettled
 	if err == nil && bucket != nil && len(status.Routes)+len(status.Unsettled) == 0 {
 		_, err = s.Cluster.Owner(ctx, *bucket)
 	}
@@ -66,15 +70,7 @@ func (s *Service) status(ctx context.Context, bucket *string, silent map[string]
 	return status, err
 }
 
-func (s *Service) unsettled(ctx context.Context, bucket *string, silent map[string]error) []cluster.Unsettled {
-	request := failover.Request{Silent: silent}
-	if bucket != nil {
-		request.Buckets = []string{*bucket}
-	}
-	return failover.Survey(ctx, s.Cluster, request).Unsettled
-}
-
-// StillUnsettled looks again at buckets that were.
+// StillUnsettled reads the guards of buckets that were unsettled, and returns those that still are.
 func (s *Service) StillUnsettled(ctx context.Context, before []cluster.Unsettled) []cluster.Unsettled {
 	if len(before) == 0 {
 		return before

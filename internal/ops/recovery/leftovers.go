@@ -11,7 +11,7 @@ import (
 )
 
 // ClearLeftovers removes what does harm after a switchover, a restore or the death of a driver. The slots of moves that
-// have ended on a primary are the Sweeper's. With warn it names the hosts that do not answer.
+// have ended on a primary are left to Sweep. With warn, it names the hosts that do not answer.
 func (s *Service) ClearLeftovers(ctx context.Context, warn bool) error {
 	ctx, cancel := context.WithTimeout(s.Log.WithContext(ctx), sweepTimeout)
 	defer cancel()

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -30,6 +31,8 @@ type Service struct {
 	Log     zerolog.Logger
 	// Finish drives moves that can only end.
 	Finish func(context.Context, []catalog.Move) error
+
+	retained atomic.Pointer[map[string]int64]
 }
 
 // Result is what Recover has done, and what is left.
@@ -86,8 +89,7 @@ func (s *Service) Recover(ctx context.Context, r Request) (Result, error) {
 		err = s.checkOwner(ctx, *r.Bucket, r.Owner)
 	}
 	if err == nil && !r.Detach { // a promoted standby has the publications of moves that have ended since
-		err = (&Sweeper{Cluster: s.Cluster, Log: s.Log}).Round(ctx)
-		err = errors.Join(err, s.ClearLeftovers(ctx, true))
+		err = errors.Join(s.Sweep(ctx), s.ClearLeftovers(ctx, true))
 	}
 	if r.Bucket == nil && !r.Detach {
 		err = cmp.Or(err, s.recoverHomes(ctx, r, &done, err == nil))

@@ -6,10 +6,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"github.com/rs/zerolog"
 
 	"github.com/bucketshift/bucketshift/decoder"
 	"github.com/bucketshift/bucketshift/internal/cluster"
@@ -19,17 +16,8 @@ import (
 
 const sweepTimeout = time.Minute
 
-// Sweeper drops the slots and publications that carry this cluster's id and belong to no live move.
-type Sweeper struct {
-	Cluster *cluster.Cluster
-	Log     zerolog.Logger
-
-	// retained has, for each shard that answered in the last round, the WAL that our slots keep there.
-	retained atomic.Pointer[map[string]int64]
-}
-
-// Round looks at every shard once.
-func (s *Sweeper) Round(ctx context.Context) error {
+// Sweep drops the slots and publications that carry this cluster's id and belong to no live move.
+func (s *Service) Sweep(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
 	defer cancel()
 	// The slots are listed first. A move is recorded before its slot is made, so one that is not live afterwards has ended.
@@ -54,7 +42,7 @@ func (s *Sweeper) Round(ctx context.Context) error {
 		for _, slot := range found {
 			// A shard that is silent may be the only one to know of a move.
 			if isLive, known := live[slot.Move(s.Cluster.ID)]; !isLive && (known || len(silent) == 0) {
-				err = errors.Join(err, s.drop(ctx, shard, slot))
+				err = errors.Join(err, s.dropOrphan(ctx, shard, slot))
 			}
 		}
 	}
@@ -62,7 +50,7 @@ func (s *Sweeper) Round(ctx context.Context) error {
 }
 
 // listSlots returns, by shard, the slots and publications of moves.
-func (s *Sweeper) listSlots(ctx context.Context) map[string][]decoder.Slot {
+func (s *Service) listSlots(ctx context.Context) map[string][]decoder.Slot {
 	ctx, cancel := context.WithTimeout(ctx, catalog.QueryTimeout)
 	defer cancel()
 	var mu sync.Mutex
@@ -89,7 +77,7 @@ func (s *Sweeper) listSlots(ctx context.Context) map[string][]decoder.Slot {
 	return slots
 }
 
-func (s *Sweeper) drop(ctx context.Context, name string, slot decoder.Slot) error {
+func (s *Service) dropOrphan(ctx context.Context, name string, slot decoder.Slot) error {
 	shard, err := s.Cluster.Shard(ctx, name)
 	if err != nil {
 		return err
@@ -105,8 +93,8 @@ func (s *Sweeper) drop(ctx context.Context, name string, slot decoder.Slot) erro
 	return nil
 }
 
-// RetainedWAL has the bytes that our slots keep on each shard that answered when it was last asked. It is nil until then.
-func (s *Sweeper) RetainedWAL() map[string]int64 {
+// RetainedWAL has the bytes that our slots keep on each shard that answered the last Sweep. It is nil before the first.
+func (s *Service) RetainedWAL() map[string]int64 {
 	if retained := s.retained.Load(); retained != nil {
 		return *retained
 	}

@@ -38,7 +38,7 @@ func companions(by keyspace.By, id int64, queued []catalog.Lone) []int64 {
 	if i < 0 {
 		return nil
 	}
-	others := slices.DeleteFunc(slices.Clone(queued), func(m catalog.Lone) bool { return m.ID == id || m.Options != queued[i].Options })
+	others := seq.Filter(queued, func(m catalog.Lone) bool { return m.ID != id && m.Options == queued[i].Options })
 	groups := Form(by, slices.Insert(others, 0, queued[i]), func(m catalog.Lone) (string, string, int64) { return m.Source, m.Target, 0 })
 	return seq.Map(groups[0], func(m catalog.Lone) int64 { return m.ID })
 }

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +21,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/prepare/preflight"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/retry"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Scheduler admits groups and gives them drivers. It is safe for concurrent use.
@@ -60,7 +60,7 @@ func (s *Scheduler) NewDispatcher(ended func(context.Context, catalog.Group, err
 // and once more under the catalog's lock. One goroutine at a time may call it.
 func (d *Dispatcher) Admit(ctx context.Context, groups, live []catalog.Group) (admitted bool, err error) {
 	perShard, free := d.scheduler.Cluster.Config.MaxMovesPerShard, map[string]int{}
-	underWay := slices.DeleteFunc(slices.Clone(live), func(g catalog.Group) bool { return !g.UnderWay() })
+	underWay := seq.Filter(live, catalog.Group.UnderWay)
 	var silence error
 	for i, g := range groups {
 		if !g.Queued() || !fits(g, underWay, perShard, math.MaxInt) {

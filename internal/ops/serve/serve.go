@@ -32,8 +32,7 @@ const (
 // Service has a loop for each job. Advancing a rebalance and admitting moves ask the shards, so they are apart from
 // driving: a shard that hangs must not delay the takeover of a move.
 type Service struct {
-	// These three have what their loops last found, for the metrics.
-	Sweeper  *recovery.Sweeper
+	// These two have what their loops last found, for the metrics.
 	Recovery *recovery.Watcher
 	Homes    *cluster.HomeKeeper
 
@@ -44,7 +43,6 @@ type Service struct {
 	ctx                context.Context
 	stop               context.CancelFunc
 	announced          chan struct{} // closed once other processes can see that it runs
-	cluster            *cluster.Cluster
 	log                zerolog.Logger
 	file               *configFile
 	dispatcher         *scheduler.Dispatcher
@@ -55,8 +53,8 @@ type Service struct {
 func start(ctx context.Context, c *control.Control, file *configFile, log zerolog.Logger) *Service {
 	ctx, stop := context.WithCancel(ctx)
 	s := &Service{
-		Sweeper: &recovery.Sweeper{Cluster: c.Cluster, Log: log}, Recovery: &recovery.Watcher{Service: c.Recovery}, Homes: cluster.NewHomeKeeper(c.Cluster, log),
-		Control: c, Since: time.Now(), ctx: ctx, stop: stop, announced: make(chan struct{}), cluster: c.Cluster, log: log, file: file,
+		Recovery: &recovery.Watcher{Service: c.Recovery}, Homes: cluster.NewHomeKeeper(c.Cluster, log),
+		Control: c, Since: time.Now(), ctx: ctx, stop: stop, announced: make(chan struct{}), log: log, file: file,
 		tick: make(poll.Alarm, 1), admit: make(poll.Alarm, 1), drive: make(poll.Alarm, 1),
 	}
 	s.dispatcher = c.Scheduler.NewDispatcher(s.ended)
@@ -69,26 +67,26 @@ func start(ctx context.Context, c *control.Control, file *configFile, log zerolo
 
 	announce := sync.OnceFunc(func() { close(s.announced) })
 	repeat("announcing this process", time.Second, nil, func(ctx context.Context) error { return c.Catalog.StayAnnounced(ctx, announce) })
-	repeat("rebalancing", 2*scheduleInterval, s.tick, s.guard(func(ctx context.Context) error {
+	repeat("rebalancing", 2*scheduleInterval, s.tick, s.ifCurrent(func(ctx context.Context) error {
 		defer s.admit.Ring()
 		return c.Rebalances.Tick(ctx)
 	}))
-	repeat("admitting moves", scheduleInterval, s.admit, s.guard(s.admitMoves))
+	repeat("admitting moves", scheduleInterval, s.admit, s.ifCurrent(s.admitMoves))
 	repeat("looking for moves", scheduleInterval, s.drive, s.driveMoves)
-	repeat("cleaning up", oldcopies.CleanInterval, nil, s.guard(oldcopies.NewCleaner(c.Cluster, log).Round))
-	repeat("recovering", recoverInterval, nil, s.guard(s.Recovery.Round))
+	repeat("cleaning up", oldcopies.CleanInterval, nil, s.ifCurrent(oldcopies.NewCleaner(c.Cluster, log).Round))
+	repeat("recovering", recoverInterval, nil, s.ifCurrent(s.Recovery.Round))
 	repeat("watching home tables", homeInterval, nil, s.Homes.Look)
-	repeat("repairing home tables", recoverInterval, nil, s.guard(s.Homes.Repair))
-	repeat("looking for orphans", sweepInterval, nil, s.guard(s.Sweeper.Round))
-	repeat("looking for leftovers", leftoverInterval, nil, s.guard(func(ctx context.Context) error { return c.Recovery.ClearLeftovers(ctx, false) }))
+	repeat("repairing home tables", recoverInterval, nil, s.ifCurrent(s.Homes.Repair))
+	repeat("looking for orphans", sweepInterval, nil, s.ifCurrent(c.Recovery.Sweep))
+	repeat("looking for leftovers", leftoverInterval, nil, s.ifCurrent(func(ctx context.Context) error { return c.Recovery.ClearLeftovers(ctx, false) }))
 	if auto := c.Config.Auto; auto != nil {
-		repeat("deciding by [auto]", min(time.Duration(auto.Every)/4, sweepInterval), nil, s.guard(s.decide))
+		repeat("deciding by [auto]", min(time.Duration(auto.Every)/4, sweepInterval), nil, s.ifCurrent(s.decide))
 	}
 	return s
 }
 
-// guard runs a round only while the configuration is current. The supervisor logs why it is not.
-func (s *Service) guard(round func(context.Context) error) func(context.Context) error {
+// ifCurrent runs a round only while the configuration is current. The supervisor logs why it is not.
+func (s *Service) ifCurrent(round func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		if s.Outdated() == nil {
 			return round(ctx)
@@ -105,10 +103,10 @@ func (s *Service) close() {
 	s.stop()
 	s.loops.Wait()
 	s.dispatcher.Wait()
-	s.cluster.Close()
+	s.Control.Cluster.Close()
 }
 
-// Wake saves the wait for the next round.
+// Wake starts the next rounds of rebalancing, admitting and driving at once.
 func (s *Service) Wake() {
 	s.tick.Ring()
 	s.admit.Ring()
@@ -119,7 +117,7 @@ func (s *Service) Wake() {
 func (s *Service) Outdated() error { return s.file.check() }
 
 func (s *Service) admitMoves(ctx context.Context) error {
-	live, err := s.cluster.Catalog.LiveGroups(ctx)
+	live, err := s.Control.Catalog.LiveGroups(ctx)
 	if err != nil {
 		return err
 	}
@@ -131,7 +129,7 @@ func (s *Service) admitMoves(ctx context.Context) error {
 }
 
 func (s *Service) driveMoves(ctx context.Context) error {
-	live, err := s.cluster.Catalog.LiveGroups(ctx)
+	live, err := s.Control.Catalog.LiveGroups(ctx)
 	// After the moves are read: any that was made with a newer file is then seen to be so.
 	if s.Outdated() == nil {
 		s.dispatcher.Drive(ctx, live, nil)
@@ -150,12 +148,12 @@ func (s *Service) ended(ctx context.Context, g catalog.Group, err error) {
 	}
 	s.Wake()
 	if !g.Alone() {
-		if now, err := s.cluster.Catalog.Groups(ctx, []int64{g.ID}); err == nil && len(now) > 0 {
+		if now, err := s.Control.Catalog.Groups(ctx, []int64{g.ID}); err == nil && len(now) > 0 {
 			log.Info().Msgf("%d of %d buckets moved from %s to %s, and %d were refused", now[0].Moved, now[0].Buckets, g.Source, g.Target, now[0].Refused)
 		}
 		return
 	}
-	switch move, err := s.cluster.Catalog.Move(ctx, g.ID); {
+	switch move, err := s.Control.Catalog.Move(ctx, g.ID); {
 	case err != nil: // the history has it
 	case move.Failure != nil:
 		log.Error().Msg(move.Failure.Error())
@@ -167,7 +165,7 @@ func (s *Service) ended(ctx context.Context, g catalog.Group, err error) {
 }
 
 func (s *Service) decide(ctx context.Context) error {
-	return rebalance.Auto(ctx, s.cluster, func(d rebalance.Decision) {
+	return rebalance.Auto(ctx, s.Control.Cluster, func(d rebalance.Decision) {
 		entry := s.log.Info()
 		if d.Action == rebalance.Halt {
 			entry = s.log.Error()

@@ -70,6 +70,7 @@ func Run(ctx context.Context, options Options) (report *Report, err error) {
 	if err != nil {
 		return nil, err
 	}
+	defer s.cancelMoves(context.WithoutCancel(ctx))
 	if options.By != keyspace.ByValue {
 		return s.grow(ctx, options)
 	}

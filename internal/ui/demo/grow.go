@@ -41,7 +41,6 @@ func (s *stage) grow(ctx context.Context, options Options) (*Report, error) {
 	if options.Web {
 		pace, limit, address = webThink/2, webLimit, options.Listen
 	}
-	defer s.cancelMoves(lasting)
 	serving, stop := context.WithTimeout(ctx, limit)
 	defer stop()
 	serve, link, err := s.startServe(serving, address)

@@ -213,13 +213,6 @@ func (s *stage) move(ctx context.Context, bucket string) (move Move, err error) 
 	out, err := s.run(ctx, "move", bucket, "--to", target)
 	if err == nil {
 		err = json.Unmarshal(out, &move)
-	} else if !s.throwaway {
-		// These servers stay, and nobody will resume the move, so its slot would keep WAL for ever.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
-		defer cancel()
-		if _, err := s.run(ctx, "cancel", bucket); err != nil {
-			s.say("Look for a leftover slot in pg_replication_slots on %s.", firstOwner(bucket))
-		}
 	}
 	return move, err
 }

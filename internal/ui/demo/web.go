@@ -36,7 +36,6 @@ func (s *stage) web(ctx context.Context, options Options) (*Report, error) {
 		return nil, err
 	}
 	defer writers.kill()
-	defer s.cancelMoves(lasting)
 	serving, stop := context.WithTimeout(ctx, webLimit)
 	defer stop()
 	serve, link, err := s.startServe(serving, options.Listen)
@@ -88,7 +87,7 @@ func (s *stage) status(ctx context.Context) (status listing, err error) {
 	return status, err
 }
 
-// cancelMoves leaves no slot behind on servers that stay.
+// cancelMoves ends the live moves on servers that stay. Nobody would resume them, so their slots would retain WAL for ever.
 func (s *stage) cancelMoves(ctx context.Context) {
 	if s.throwaway {
 		return

@@ -141,7 +141,7 @@ func Summary(out io.Writer, moves []catalog.Move, cause func(catalog.Move) error
 	}
 	if moved > 0 || live+unfinished == 0 && there < len(moves) {
 		fmt.Fprintf(out, "%s of %s moved: %s copied, no writer paused for more than %.1f ms\n",
-			humanize.Comma(int64(moved)), Plural(len(moves), "bucket"), Plural(int(rows), "row"), longest)
+			humanize.Comma(int64(moved)), Plural(len(moves), "bucket"), Plural(rows, "row"), longest)
 	}
 	if unfinished > 0 {
 		fmt.Fprintf(out, "%s of %s cut over, but not finished\n", humanize.Comma(int64(unfinished)), Plural(len(moves), "bucket"))
@@ -157,10 +157,9 @@ func Summary(out io.Writer, moves []catalog.Move, cause func(catalog.Move) error
 
 // Cleaned says which old copies a cleanup has deleted, and why it has not deleted others.
 func Cleaned(out io.Writer, deleted []catalog.Move, refused []catalog.Failure) {
-	var lines []string
-	for _, m := range deleted {
-		lines = append(lines, fmt.Sprintf("deleted the old copy of bucket %s on %s", refusal.Arg(m.Bucket), m.Left()))
-	}
+	lines := seq.Map(deleted, func(m catalog.Move) string {
+		return fmt.Sprintf("deleted the old copy of bucket %s on %s", refusal.Arg(m.Bucket), m.Left())
+	})
 	if len(lines) > maxNamed {
 		lines = []string{"deleted " + humanize.Comma(int64(len(deleted))) + " old copies"}
 	}

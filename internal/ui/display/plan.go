@@ -29,7 +29,7 @@ func Plan(out io.Writer, p *rebalance.Plan) {
 		if i == 0 {
 			fmt.Fprintln(out)
 		}
-		fmt.Fprintln(out, refusal.Printable(fmt.Sprintf("split %s on %s into %s", split.Bucket, split.Shard, strings.Join(split.Into, ", "))))
+		fmt.Fprintln(out, "split", refusal.Printable(split.String()))
 	}
 	if len(p.Moves) > 0 {
 		rows := [][]string{{"#", "BUCKET", "FROM", "TO", "SIZE", "ROWS"}}
@@ -140,5 +140,5 @@ func Run(out io.Writer, run *rebalance.Run) {
 // RunLine says how far a run has come.
 func RunLine(run *rebalance.Run) string {
 	return fmt.Sprintf("rebalance %d is %s: %s of %s, %s of %s", run.ID, run.State,
-		humanize.Comma(run.MovesDone), Plural(int(run.MovesTotal), "move"), config.Bytes(run.BytesDone), config.Bytes(run.BytesTotal))
+		humanize.Comma(run.MovesDone), Plural(run.MovesTotal, "move"), config.Bytes(run.BytesDone), config.Bytes(run.BytesTotal))
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/mattn/go-runewidth"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
@@ -104,12 +105,9 @@ func writeStatus(out io.Writer, s cluster.Status, width int) {
 	}
 	for _, old := range s.OldCopies {
 		notes = append(notes, fmt.Sprintf("%s keeps old copies of %s, with about %s; %s due for: bucketshift cleanup --all",
-			old.Shard, Plural(int(old.Buckets), "bucket"), Plural(int(old.Rows), "row"), humanize.Comma(old.Due)))
+			old.Shard, Plural(old.Buckets, "bucket"), Plural(old.Rows, "row"), humanize.Comma(old.Due)))
 	}
-	shown := map[string]bool{}
-	for _, u := range s.Unsettled {
-		shown[u.Problem] = true
-	}
+	shown := seq.Set(seq.Map(s.Unsettled, func(u cluster.Unsettled) string { return u.Problem }))
 	for _, warning := range s.Warnings {
 		if !shown[warning] {
 			notes = append(notes, "warning: "+warning)
@@ -134,7 +132,7 @@ func writeUnsettled(out io.Writer, all []cluster.Unsettled, width int) {
 		fmt.Fprintf(out, "%s\n  %s\n", hang("error: "+refusal.Printable(u.Problem), 2, width), refusal.Printable(u.Remedy))
 	}
 	if len(all) > maxNamed {
-		fmt.Fprintf(out, "error: %d more buckets need recovery\n  run: bucketshift recover\n", len(all)-maxNamed)
+		fmt.Fprintf(out, "error: %s recovery\n  run: bucketshift recover\n", english.Plural(len(all)-maxNamed, "more bucket needs", "more buckets need"))
 	}
 	if len(all) > 0 {
 		fmt.Fprintln(out)
@@ -169,9 +167,9 @@ func Outcome(m catalog.Move) string {
 	case m.Source == m.Target:
 		return fmt.Sprintf("%s is on %s already", bucket, m.Target)
 	case m.CutOver():
-		text := fmt.Sprintf("%s moved from %s to %s: %s copied", bucket, m.Source, m.Target, Plural(int(m.RowsCopied), "row"))
+		text := fmt.Sprintf("%s moved from %s to %s: %s copied", bucket, m.Source, m.Target, Plural(m.RowsCopied, "row"))
 		if m.RowsCopied == 0 && m.RowsVerified > 0 {
-			text = fmt.Sprintf("%s moved from %s to %s: %s compared, none copied again", bucket, m.Source, m.Target, Plural(int(m.RowsVerified), "row"))
+			text = fmt.Sprintf("%s moved from %s to %s: %s compared, none copied again", bucket, m.Source, m.Target, Plural(m.RowsVerified, "row"))
 		}
 		if m.PauseMS != nil {
 			text += fmt.Sprintf(", writers paused for %.1f ms", *m.PauseMS)

@@ -58,9 +58,7 @@ func StepOf(g catalog.Group) Step {
 }
 
 // Plural writes a count with its noun, as in "1 row" and "4,001 rows".
-func Plural(n int, noun string) string {
-	return humanize.Comma(int64(n)) + " " + english.PluralWord(n, noun, "")
-}
+func Plural[N int | int64](n N, noun string) string { return english.Plural(int(n), noun, "") }
 
 func (s Step) measure(rate float64, age time.Duration) string {
 	if s.Total == 0 {

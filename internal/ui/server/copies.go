@@ -87,20 +87,16 @@ func refusedFor(bucket string, cause *refusal.Refusal) refusedBucket {
 	return refusedBucket{bucket, cause.Problem, cause.Remedy, cause.Option, cause.Advice}
 }
 
-func (s *server) leftovers(ctx context.Context, r cleanupRequest) ([]catalog.Move, error) {
+func (s *server) cleanup(ctx context.Context, r cleanupRequest) (cleanupResult, error) {
 	bucket, err := s.optionalBucket(ctx, r.Bucket)
 	if err != nil {
-		return nil, err
+		return cleanupResult{}, err
 	}
 	which := catalog.Which{Bucket: bucket, Move: r.ID, Group: r.Group, Shard: r.Shard}
 	if which == (catalog.Which{}) {
-		return nil, refusal.New(refusal.Usage, "the body names no old copy").Then(`add a bucket, id, group or shard, as in {"bucket": "42"}`)
+		return cleanupResult{}, refusal.New(refusal.Usage, "the body names no old copy").Then(`add a bucket, id, group or shard, as in {"bucket": "42"}`)
 	}
-	return s.control.OldCopies.Leftovers(ctx, which, r.Copies)
-}
-
-func (s *server) cleanup(ctx context.Context, r cleanupRequest) (cleanupResult, error) {
-	moves, err := s.leftovers(ctx, r)
+	moves, err := s.control.OldCopies.Leftovers(ctx, which, r.Copies)
 	if err != nil {
 		return cleanupResult{}, err
 	}

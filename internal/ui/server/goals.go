@@ -33,10 +33,7 @@ type (
 	}
 	rollbackRequest struct {
 		goalRequest
-		goals.PauseChoice
-		goals.CutoverChoices
-		goals.PaceChoices
-		Force bool `json:"force,omitempty"`
+		goals.Choices
 	}
 	moveRequest struct {
 		rollbackRequest
@@ -46,14 +43,10 @@ type (
 	}
 )
 
-func (r rollbackRequest) choices(reversible bool) goals.Choices {
-	return goals.Choices{PauseChoice: r.PauseChoice, CutoverChoices: r.CutoverChoices, PaceChoices: r.PaceChoices, Force: r.Force, Reversible: reversible}
-}
-
 // asField spells an option as a request does.
 func asField(field string) string { return field }
 
-// optionalBucket spells a bucket that a request may leave out.
+// optionalBucket returns the canonical spelling of a bucket that a request may leave out.
 func (s *server) optionalBucket(ctx context.Context, written *string) (*string, error) {
 	if written == nil {
 		return nil, nil
@@ -62,24 +55,21 @@ func (s *server) optionalBucket(ctx context.Context, written *string) (*string, 
 	return &bucket, err
 }
 
-// parse returns the canonical bucket and the options.
-func (s *server) parse(ctx context.Context, r bucketRequest, choices goals.Choices) (string, catalog.Options, error) {
+// bucket returns the canonical spelling of the bucket that a request must name.
+func (s *server) bucket(ctx context.Context, r bucketRequest) (string, error) {
 	if r.Bucket == nil {
-		return "", catalog.Options{}, refusal.New(refusal.Usage, "the body names no bucket").Then(`add one, as in {"bucket": "42"}`)
+		return "", refusal.New(refusal.Usage, "the body names no bucket").Then(`add one, as in {"bucket": "42"}`)
 	}
-	options, err := choices.Options(asField)
-	if err != nil {
-		return "", options, err
-	}
-	bucket, err := s.control.Cluster.Canon(ctx, *r.Bucket)
-	return bucket, options, err
+	return s.control.Cluster.Canon(ctx, *r.Bucket)
 }
 
-// aim is parse, and returns a service that acts only while the bucket is as the request expects.
-func (s *server) aim(ctx context.Context, r goalRequest, choices goals.Choices) (*goals.Service, string, catalog.Options, error) {
-	c := s.control.Goals
-	bucket, options, err := s.parse(ctx, r.bucketRequest, choices)
-	if err == nil && r.Expect != nil {
+// aim returns a request's bucket and options, and a service that acts only while the bucket is as the request expects.
+func (s *server) aim(ctx context.Context, r goalRequest, choices goals.Choices) (c *goals.Service, bucket string, options catalog.Options, err error) {
+	bucket, err = s.bucket(ctx, r.bucketRequest)
+	if err == nil {
+		options, err = choices.Options(asField)
+	}
+	if c = s.control.Goals; err == nil && r.Expect != nil {
 		c, err = c.Expecting(ctx, bucket, *r.Expect)
 	}
 	return c, bucket, options, err
@@ -165,7 +155,8 @@ func queue(ctx context.Context, ask func(context.Context, goals.Request) ([]cata
 }
 
 func (s *server) move(ctx context.Context, r moveRequest) (queuedMoves, error) {
-	c, bucket, options, err := s.aim(ctx, r.goalRequest, r.choices(r.Reversible))
+	r.Choices.Reversible = r.Reversible
+	c, bucket, options, err := s.aim(ctx, r.goalRequest, r.Choices)
 	if err != nil {
 		return queuedMoves{}, err
 	}
@@ -203,7 +194,7 @@ func (s *server) cancel(ctx context.Context, r goalRequest) (catalog.Move, error
 
 // A rollback is urgent, so like the command it is admitted at once.
 func (s *server) rollback(ctx context.Context, r rollbackRequest) (queuedMoves, error) {
-	c, bucket, options, err := s.aim(ctx, r.goalRequest, r.choices(false))
+	c, bucket, options, err := s.aim(ctx, r.goalRequest, r.Choices)
 	if err != nil {
 		return queuedMoves{}, err
 	}

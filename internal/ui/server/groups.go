@@ -54,13 +54,10 @@ func (s *server) scope(r *http.Request) (goals.Scope, error) {
 type actRequest struct {
 	goals.Order
 	Scope string `json:"scope"`
-	goals.PauseChoice
-	goals.CutoverChoices
-	goals.PaceChoices
-	Hold  bool `json:"hold,omitempty"`
-	Force bool `json:"force,omitempty"`
-	Now   bool `json:"now,omitempty"`
-	Send  bool `json:"send,omitempty"`
+	goals.Choices
+	Hold bool `json:"hold,omitempty"`
+	Now  bool `json:"now,omitempty"`
+	Send bool `json:"send,omitempty"`
 }
 
 type actResult struct {
@@ -72,7 +69,7 @@ type actResult struct {
 
 func (s *server) act(ctx context.Context, r actRequest) (actResult, error) {
 	result := actResult{Done: true, Refused: []refusedBucket{}}
-	options, err := goals.Choices{PauseChoice: r.PauseChoice, CutoverChoices: r.CutoverChoices, PaceChoices: r.PaceChoices, Force: r.Force}.Options(asField)
+	options, err := r.Options(asField)
 	if err != nil {
 		return result, err
 	}

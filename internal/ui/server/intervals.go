@@ -8,7 +8,6 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/ops/buckets"
-	"github.com/bucketshift/bucketshift/internal/ops/goals"
 	"github.com/bucketshift/bucketshift/internal/ops/planner"
 	"github.com/bucketshift/bucketshift/internal/ops/rebalance"
 	"github.com/bucketshift/bucketshift/internal/refusal"
@@ -34,7 +33,7 @@ type splitRequest struct {
 }
 
 func (s *server) split(ctx context.Context, r splitRequest) (buckets.Retiled, error) {
-	bucket, _, err := s.parse(ctx, r.bucketRequest, goals.Choices{})
+	bucket, err := s.bucket(ctx, r.bucketRequest)
 	if err != nil {
 		return buckets.Retiled{}, err
 	}
@@ -52,7 +51,7 @@ type mergeRequest struct {
 }
 
 func (s *server) merge(ctx context.Context, r mergeRequest) (buckets.Retiled, error) {
-	bucket, _, err := s.parse(ctx, r.bucketRequest, goals.Choices{})
+	bucket, err := s.bucket(ctx, r.bucketRequest)
 	if err != nil {
 		return buckets.Retiled{}, err
 	}

@@ -50,7 +50,7 @@ func problemOf(err error) *problem {
 	return p
 }
 
-func writeJSON[T any](w http.ResponseWriter, code int, value T) {
+func writeJSON(w http.ResponseWriter, code int, value any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(code)
 	_ = json.NewEncoder(w).Encode(value) // the client has gone

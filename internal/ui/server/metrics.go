@@ -66,7 +66,7 @@ func (s *server) metrics(w http.ResponseWriter, r *http.Request) {
 	out.add(maxRetainedWALBytesMetric, float64(s.control.Config.MaxRetainedWAL))
 	homes := s.service.Homes.Report()
 	out.homes(s.control.Config.ShardNames(), homes)
-	if retained := s.service.Sweeper.RetainedWAL(); retained != nil {
+	if retained := s.control.Recovery.RetainedWAL(); retained != nil {
 		for _, name := range s.control.Config.ShardNames() {
 			bytes, up := retained[name]
 			out.add(shardUpMetric, oneIf(up), name)
