@@ -58,7 +58,7 @@ func (a *app) printMoves(moves []catalog.Move, outcome func(catalog.Move) error)
 	})
 }
 
-// attend sees moves to their goals. outcome judges each as it is then.
+// attend drives moves, or waits for their driver, and prints them. outcome returns the error of a move that has missed its goal.
 func (a *app) attend(ctx context.Context, c *control.Control, moves []catalog.Move, until func(catalog.Move) bool, outcome func(catalog.Move) error) error {
 	moves, err := c.Scheduler.Attend(ctx, moves, until)
 	if ctx.Err() != nil {
@@ -76,7 +76,7 @@ func (a *app) attend(ctx context.Context, c *control.Control, moves []catalog.Mo
 	return verdict(moves, outcome)
 }
 
-// verdict is the error of a command. Of several buckets', it has the highest exit status.
+// verdict is the error of a command. With several buckets, it has the highest of their exit statuses.
 func verdict(moves []catalog.Move, outcome func(catalog.Move) error) error {
 	var causes []*refusal.Refusal
 	what := "buckets did not get where you asked"

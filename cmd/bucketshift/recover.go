@@ -50,7 +50,7 @@ serve and running moves do this automatically. After a restore from backup, run 
 		}),
 	}
 	cmd.Flags().StringVar(&request.Owner, "owner", "", "make this `SHARD` the owner, with the rows that it has, whatever the epochs say")
-	cmd.Flags().DurationVar(&request.Patience, "timeout", goals.DefaultTimeout, "give up after waiting this long for a shard or a standby")
+	cmd.Flags().DurationVar(&request.Timeout, "timeout", goals.DefaultTimeout, "give up after waiting this long for a shard or a standby")
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("owner", app.completeShard))
 	return cmd
 }

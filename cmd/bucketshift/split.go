@@ -35,7 +35,7 @@ A key that has most of the size or load gets a bucket of its own.`,
 		if cmd.Flags().Changed("at") {
 			request.At = &at
 		}
-		return app.printRetiled(c.Buckets.Split(ctx, request))
+		return app.printResized(c.Buckets.Split(ctx, request))
 	})
 	cmd.Flags().StringVar(&at, "at", "", "the `POINT` where the upper bucket begins: a key of a range, or a slot of a hash")
 	cmd.Flags().StringVar(&by, "by", string(planner.BySize), "the `MEASURE` to halve: size or load")
@@ -57,14 +57,14 @@ func mergeCommand(app *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return app.printRetiled(c.Buckets.Merge(ctx, pair[0], pair[1], timeout))
+			return app.printResized(c.Buckets.Merge(ctx, pair[0], pair[1], timeout))
 		}),
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", goals.DefaultTimeout, transactionTimeoutHelp)
 	return cmd
 }
 
-func (a *app) printRetiled(result buckets.Retiled, err error) error {
+func (a *app) printResized(result buckets.Resized, err error) error {
 	if err != nil {
 		return err
 	}

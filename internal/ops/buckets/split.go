@@ -16,19 +16,19 @@ type SplitRequest struct {
 	Bucket  string
 	At      *string
 	By      planner.Measure
-	Look    time.Duration // at the stream, for a split by load
-	Timeout time.Duration // for a long transaction
+	Look    time.Duration // how long to measure writes, for a split by load
+	Timeout time.Duration // how long to wait for a long transaction
 }
 
-// Retiled is the buckets that a split or a merge has made.
-type Retiled struct {
+// Resized is the buckets that a split or a merge has made.
+type Resized struct {
 	Routes []catalog.Route `json:"routes"`
 	Note   string          `json:"note,omitempty"` // why a split is not at the median
 }
 
 // Split cuts a bucket on its owner. It touches no row.
-func (s *Service) Split(ctx context.Context, r SplitRequest) (result Retiled, err error) {
-	if err := s.beforeRetiling(ctx, r.Bucket); err != nil {
+func (s *Service) Split(ctx context.Context, r SplitRequest) (result Resized, err error) {
+	if err := s.prepare(ctx, r.Bucket); err != nil {
 		return result, err
 	}
 	cut, err := s.findCut(ctx, r)
@@ -59,15 +59,15 @@ func (s *Service) findCut(ctx context.Context, r SplitRequest) (rebalance.Cut, e
 }
 
 // Merge joins two neighbours. It waits for a long transaction until the timeout.
-func (s *Service) Merge(ctx context.Context, a, b string, timeout time.Duration) (result Retiled, err error) {
-	if err = s.beforeRetiling(ctx, a, b); err == nil {
+func (s *Service) Merge(ctx context.Context, a, b string, timeout time.Duration) (result Resized, err error) {
+	if err = s.prepare(ctx, a, b); err == nil {
 		result.Routes, err = s.Cluster.Merge(ctx, a, b, timeout)
 	}
 	return result, err
 }
 
-// beforeRetiling has a catalog that has lost a move learn of it, since a bucket must keep its name until its move has ended.
-func (s *Service) beforeRetiling(ctx context.Context, intervals ...string) error {
+// prepare restores any move that the catalog has lost, since a bucket must keep its name until its move has ended.
+func (s *Service) prepare(ctx context.Context, intervals ...string) error {
 	if err := s.Cluster.NeedIntervals(); err != nil {
 		return err
 	}

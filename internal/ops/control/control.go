@@ -22,12 +22,12 @@ import (
 	"github.com/bucketshift/bucketshift/internal/retry"
 )
 
-// Options say whom the services tell, and how long they wait. The zero value tells nobody.
+// Options say where the services report, and how long they wait. The zero value reports nothing.
 type Options struct {
 	Log     zerolog.Logger
 	Observe func([]catalog.Group)
 	// Patience is how long a wait may go without progress. The default is retry.Outage.
-	Patience time.Duration
+	Timeout time.Duration
 }
 
 // Control lists the services of one cluster. It has no methods, and no service knows it.
@@ -46,13 +46,13 @@ type Control struct {
 
 // New gives each service what it uses.
 func New(c *cluster.Cluster, options Options) *Control {
-	log, patience := options.Log, cmp.Or(options.Patience, retry.Outage)
+	log, timeout := options.Log, cmp.Or(options.Timeout, retry.Outage)
 	s := &Control{Config: c.Config, Cluster: c, Catalog: c.Catalog, Overview: &overview.Service{Cluster: c}}
-	s.Scheduler = &scheduler.Scheduler{Cluster: c, Catalog: c.Catalog, Drivers: driver.New(c, log), Log: log, Observe: options.Observe, Patience: patience}
+	s.Scheduler = &scheduler.Scheduler{Cluster: c, Catalog: c.Catalog, Drivers: driver.New(c, log), Log: log, Observe: options.Observe, Timeout: timeout}
 	s.Recovery = &recovery.Service{Cluster: c, Log: log}
 	s.Goals = &goals.Service{Cluster: c, Catalog: c.Catalog, Recovery: s.Recovery, Scheduler: s.Scheduler}
 	s.Recovery.Finish, s.Overview.Goals = s.Goals.Finish, s.Goals
-	s.OldCopies = &oldcopies.Service{Cluster: c, Catalog: c.Catalog, Goals: s.Goals, Recovery: s.Recovery, Log: log, Patience: patience}
+	s.OldCopies = &oldcopies.Service{Cluster: c, Catalog: c.Catalog, Goals: s.Goals, Recovery: s.Recovery, Log: log, Timeout: timeout}
 	s.Rebalances = &rebalance.Service{Cluster: c, Goals: s.Goals, Scheduler: s.Scheduler}
 	s.Buckets = &buckets.Service{Cluster: c, Recovery: s.Recovery}
 	return s

@@ -33,7 +33,7 @@ func impatient(t *testing.T, c *pgtest.Cluster) *control.Control {
 	opened, err := cluster.Open(t.Context(), cfg)
 	must(t, err)
 	t.Cleanup(opened.Close)
-	return control.New(opened, control.Options{Patience: time.Second})
+	return control.New(opened, control.Options{Timeout: time.Second})
 }
 
 func wantGaveUp(t *testing.T, err error, awaited string) {

@@ -31,8 +31,8 @@ import (
 const (
 	savepoint = "SAVEPOINT reading"
 	unlock    = "ROLLBACK TO " + savepoint
-	// startPatience is how long cutovers and migrations may keep a dump from starting.
-	startPatience = 10 * time.Second
+	// startTimeout is how long cutovers and migrations may keep a dump from starting.
+	startTimeout = 10 * time.Second
 )
 
 var errOvertaken = errors.New("a cutover or a migration happened before the snapshot was taken")
@@ -51,12 +51,12 @@ type snapshot struct {
 }
 
 func openSnapshot(ctx context.Context, c *cluster.Cluster, bucket string) (s *snapshot, err error) {
-	err = retry.While(ctx, startPatience, func(err error) bool { return errors.Is(err, errOvertaken) }, func() error {
+	err = retry.While(ctx, startTimeout, func(err error) bool { return errors.Is(err, errOvertaken) }, func() error {
 		s, err = trySnapshot(ctx, c, bucket)
 		return err
 	})
 	if errors.Is(err, errOvertaken) {
-		return nil, refusal.New(refusal.Refused, "for %s, the bucket's owner or its tables changed before every attempt to take a snapshot", startPatience).
+		return nil, refusal.New(refusal.Refused, "for %s, the bucket's owner or its tables changed before every attempt to take a snapshot", startTimeout).
 			Then("run the command again when the migration has ended")
 	}
 	return s, err

@@ -41,7 +41,7 @@ type Measurement struct {
 	Facts
 
 	source *cluster.Shard
-	counts []*census
+	counts []*tableCount
 	at     time.Time // when the counters of writes were read
 }
 
@@ -86,10 +86,10 @@ func measure(ctx context.Context, c *cluster.Cluster, g Group) (*Measurement, er
 		return nil, err
 	}
 	fallback, err := standby.Estimate(ctx, source.Server, source.DB, func(ctx context.Context, from standby.Source) error {
-		rows := counter{scope: c.Scope(g.Buckets...), since: since, of: map[*schema.Table]*census{}}
-		m.counts = make([]*census, len(ours))
+		rows := counter{scope: c.Scope(g.Buckets...), since: since, of: map[*schema.Table]*tableCount{}}
+		m.counts = make([]*tableCount, len(ours))
 		for i, t := range layout.Moving {
-			m.counts[i] = &census{table: t, files: *cmp.Or(ours[i], &files{FillFactor: 1})}
+			m.counts[i] = &tableCount{table: t, files: *cmp.Or(ours[i], &files{FillFactor: 1})}
 			rows.of[t] = m.counts[i]
 		}
 		return rows.count(ctx, from.DB, m.counts)
@@ -126,7 +126,7 @@ func oldCopy(ctx context.Context, c *cluster.Cluster, source *cluster.Shard, g G
 }
 
 // facts puts together what is known of a table. onTarget is nil if the target lacks it.
-func (n *census) facts(onTarget *files, copied float64) Table {
+func (n *tableCount) facts(onTarget *files, copied float64) Table {
 	t := Table{Rows: n.rows, Method: n.method, Leaves: len(n.table.Leaves()), FillFactor: n.files.FillFactor, Missing: onTarget == nil}
 	onTarget = cmp.Or(onTarget, &files{})
 	t.Empty = onTarget.Bytes == 0
@@ -159,13 +159,13 @@ func (n *census) facts(onTarget *files, copied float64) Table {
 	return t
 }
 
-func (n *census) serial(name string) bool {
+func (n *tableCount) serial(name string) bool {
 	column := n.table.Column(name)
 	return column != nil && (column.Base == "bigint" || column.Base == "integer")
 }
 
 // allRows counts the rows of all buckets. Without statistics, the others are taken to be as wide as those that move.
-func (n *census) allRows(t Table) float64 {
+func (n *tableCount) allRows(t Table) float64 {
 	return max(1, t.Rows, cmp.Or(n.files.Rows, n.files.Bytes/(rowOverhead+t.Stored-t.Toasted)))
 }
 
@@ -176,7 +176,7 @@ func (m *Measurement) watchWrites(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeLimit)
 	defer cancel()
-	tables := seq.Map(m.counts, func(n *census) *schema.Table { return n.table })
+	tables := seq.Map(m.counts, func(n *tableCount) *schema.Table { return n.table })
 	now, err := readFiles(ctx, m.source.DB, tables)
 	for i, n := range m.counts {
 		if t := &m.Tables[i]; now[i] != nil {

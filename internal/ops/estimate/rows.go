@@ -47,8 +47,8 @@ type tally struct {
 	columns              []float64 // the stored bytes of each
 }
 
-// census counts the moving rows of one table.
-type census struct {
+// tableCount counts the moving rows of one table.
+type tableCount struct {
 	table *schema.Table
 	files files
 
@@ -65,14 +65,14 @@ type census struct {
 type counter struct {
 	scope tenancy.Set
 	since string // the transaction after which a row counts as changed; "" if that does not matter
-	of    map[*schema.Table]*census
+	of    map[*schema.Table]*tableCount
 }
 
-func (c counter) count(ctx context.Context, db *pgxpool.Pool, all []*census) error {
+func (c counter) count(ctx context.Context, db *pgxpool.Pool, all []*tableCount) error {
 	allot(all)
 	// A table that follows is reached through its parents, so they go first.
-	for depth := 0; slices.ContainsFunc(all, func(n *census) bool { return !n.done }); depth++ {
-		for _, step := range []func(*schema.Reads, *census){c.askFirst, c.askPlanner, c.askIndex, c.askSample} {
+	for depth := 0; slices.ContainsFunc(all, func(n *tableCount) bool { return !n.done }); depth++ {
+		for _, step := range []func(*schema.Reads, *tableCount){c.askFirst, c.askPlanner, c.askIndex, c.askSample} {
 			var f schema.Reads
 			for _, n := range all {
 				if n.table.Depth == depth && !n.done {
@@ -88,9 +88,9 @@ func (c counter) count(ctx context.Context, db *pgxpool.Pool, all []*census) err
 }
 
 // allot shares the pages out. What a small table does not need goes to the larger ones.
-func allot(all []*census) {
+func allot(all []*tableCount) {
 	left := float64(totalPages)
-	for i, n := range slices.SortedFunc(slices.Values(all), func(a, b *census) int { return cmp.Compare(a.pages(), b.pages()) }) {
+	for i, n := range slices.SortedFunc(slices.Values(all), func(a, b *tableCount) int { return cmp.Compare(a.pages(), b.pages()) }) {
 		n.allowance = min(max(left/float64(len(all)-i), leastPages), mostPages)
 		if n.table.Follows != nil { // each row of its sample costs a look-up
 			n.allowance /= 4
@@ -100,15 +100,15 @@ func allot(all []*census) {
 	}
 }
 
-func (n *census) pages() float64 { return n.files.Bytes / pageBytes }
+func (n *tableCount) pages() float64 { return n.files.Bytes / pageBytes }
 
-func (c counter) askFirst(f *schema.Reads, n *census) {
+func (c counter) askFirst(f *schema.Reads, n *tableCount) {
 	if c.indexed(n.table) {
 		c.askUpTo(f, n, firstRows)
 	}
 }
 
-func (c counter) askIndex(f *schema.Reads, n *census) {
+func (c counter) askIndex(f *schema.Reads, n *tableCount) {
 	if c.indexed(n.table) && n.method != FromStatistics {
 		if limit := int64(n.allowance * n.seen.rows / max(n.seen.pages, 1)); limit > firstRows && n.pages() > n.allowance {
 			c.askUpTo(f, n, limit)
@@ -132,7 +132,7 @@ func (c counter) indexed(t *schema.Table) bool {
 	})
 }
 
-func (c counter) askUpTo(f *schema.Reads, n *census, limit int64) {
+func (c counter) askUpTo(f *schema.Reads, n *tableCount, limit int64) {
 	f.Lock(n.table)
 	// The limit would stop neither a scan of the table that has found nothing yet, nor the making of a bitmap.
 	f.Add(`SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true)`)
@@ -154,7 +154,7 @@ func (c counter) reach(t *schema.Table, alias, list string) string {
 	})
 }
 
-func (c counter) askPlanner(f *schema.Reads, n *census) {
+func (c counter) askPlanner(f *schema.Reads, n *tableCount) {
 	t := n.table
 	if n.pages() <= n.allowance {
 		return // the sample will be all of it
@@ -176,7 +176,7 @@ func (c counter) askPlanner(f *schema.Reads, n *census) {
 	})
 }
 
-func (c counter) askSample(f *schema.Reads, n *census) {
+func (c counter) askSample(f *schema.Reads, n *tableCount) {
 	t, part := n.table, min(1, n.allowance/n.pages())
 	rows := fmt.Sprintf("SELECT %s FROM %s t TABLESAMPLE SYSTEM (%g) REPEATABLE (0) WHERE %s", c.sizes(t), t.From(), 100*part, c.scope.Filter(t, "t"))
 	askTally(f, t, rows, false, func(found tally) {

@@ -26,7 +26,7 @@ type expectation struct {
 }
 
 // Expecting returns a Service that refuses to act on a bucket which has changed. Each verb
-// holds the very moves that it has read against the expectation, so no other can slip in between.
+// compares the expectation with the same moves that it then acts on, so no other move can slip in between.
 func (s *Service) Expecting(ctx context.Context, bucket string, e Expected) (*Service, error) {
 	checking := *s
 	checking.expected = &expectation{Expected: e, bucket: bucket}

@@ -31,13 +31,13 @@ type Service struct {
 // History is a bucket's moves, oldest first, as far as catalog.Past has them.
 type History []catalog.Move
 
-// Histories reads those of some buckets, after correcting the catalog.
+// Histories reads the history of each bucket, after correcting the catalog.
 func (s *Service) Histories(ctx context.Context, buckets []string) (map[string]History, error) {
 	moves, err := s.Catalog.Past(ctx, buckets)
 	if err != nil {
 		return nil, err
 	}
-	// A catalog that has lost a move must learn of it before another is made. The driver of a live move does as much.
+	// If the catalog has lost a move, that must be restored before another is recorded. A live move's driver does this itself.
 	if len(catalog.Pick(moves, isLive)) < len(buckets) {
 		if err := s.Recovery.Correct(ctx, buckets); err != nil {
 			return nil, err
@@ -71,7 +71,7 @@ func isLive(m catalog.Move) bool { return m.Live }
 // Live returns the move that has work left, or nil.
 func (h History) Live() *catalog.Move { return h.Last(isLive) }
 
-// Finish sees moves through that can only end.
+// Finish drives moves that are cut over or being cancelled, until they have ended.
 func (s *Service) Finish(ctx context.Context, moves []catalog.Move) error {
 	asked, err := renewGoals(ctx, s.Catalog, moves, catalog.Options{})
 	if err != nil {
@@ -103,7 +103,7 @@ func refusePaused(move catalog.Move) error {
 }
 
 // AskCutover sets the goal of a bucket's move to the cutover, and that of every other in its group. The bucket's own comes first;
-// one that was cut over already comes as it is. Here a patience counts from now, whatever the phase.
+// if it is cut over already, it is returned unchanged. Here the timeout counts from now, whatever the phase.
 func (s *Service) AskCutover(ctx context.Context, bucket string, options catalog.Options) ([]catalog.Move, error) {
 	past, err := s.history(ctx, bucket)
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 
 // A user names any interval, and the engine knows only buckets. This file leads from one to the other.
 
-// carve returns the buckets that hold the keys of intervals, after splitting those that would take other keys along to the target.
-func (s *Service) carve(ctx context.Context, intervals []string, target string) ([]string, error) {
+// splitAtEnds returns the buckets that hold the keys of intervals, after splitting those that would take other keys along to the target.
+func (s *Service) splitAtEnds(ctx context.Context, intervals []string, target string) ([]string, error) {
 	if err := s.Recovery.Correct(ctx, intervals); err != nil {
 		return nil, err
 	}
@@ -42,8 +42,8 @@ func (s *Service) cutovers(moves []catalog.Move) keyspace.Map[catalog.Move] {
 	return keyspace.MapOf(s.Cluster.Space, catalog.Pick(moves, catalog.Move.CutOver), func(m catalog.Move) string { return m.Bucket })
 }
 
-// carveWaysBack returns the buckets to roll back for intervals. Only the keys that have come from another shard go, each to where it came from.
-func (s *Service) carveWaysBack(ctx context.Context, intervals []string) ([]string, error) {
+// splitForRollback returns the buckets to roll back for intervals. Only the keys that have come from another shard go, each to where it came from.
+func (s *Service) splitForRollback(ctx context.Context, intervals []string) ([]string, error) {
 	if err := s.Recovery.Correct(ctx, intervals); err != nil {
 		return nil, err
 	}
@@ -69,7 +69,8 @@ func (s *Service) carveWaysBack(ctx context.Context, intervals []string) ([]stri
 	return s.bucketsOver(ctx, going)
 }
 
-// lastCutovers returns the lookup of a bucket's latest cutover. That of an interval may have had another name, and counts only if it has brought all its keys.
+// lastCutovers returns a function that finds a bucket's latest cutover.
+// An interval may have moved under another name, which counts only if all its keys came from the same shard.
 func (s *Service) lastCutovers(ctx context.Context, buckets []string, past map[string]History) (func(bucket string) *catalog.Move, error) {
 	if !s.Cluster.Space.Intervals() {
 		return func(bucket string) *catalog.Move { return past[bucket].Last(catalog.Move.CutOver) }, nil

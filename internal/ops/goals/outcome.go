@@ -5,7 +5,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// Answered is an until for those who asked for the cutover: it was refused, and the move is held again.
+// Answered reports whether the cutover was refused, and the move is held again. A command that asked for the cutover stops waiting then.
 func Answered(m catalog.Move) bool { return m.Failure != nil && m.Goal == catalog.Hold }
 
 // QueueOutcome says why a move was not recorded, or returns nil if it was or need not be.

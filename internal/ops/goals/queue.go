@@ -21,11 +21,11 @@ import (
 type Request struct {
 	Buckets []string // each once; any interval stands for the buckets in it
 	Target  string
-	Hold    bool // at ready, and do not cut over
+	Hold    bool // stop at ready, and do not cut over
 	Options catalog.Options
 	// Detach leaves the moves to wait until they are admitted under max_moves_per_shard.
 	Detach bool
-	// Warn, if given, learns what check has to say beside its errors.
+	// Warn, if given, receives the findings of the check that are not errors.
 	Warn func(preflight.Finding)
 
 	rollback bool
@@ -41,10 +41,10 @@ func (r Request) goal() catalog.Goal {
 	return catalog.Cutover
 }
 
-// answers has a move for each bucket that a request has dealt with.
-type answers map[string]catalog.Move
+// results has a move for each bucket that a request has dealt with so far.
+type results map[string]catalog.Move
 
-func (a answers) add(moves ...catalog.Move) {
+func (a results) add(moves ...catalog.Move) {
 	for _, m := range moves {
 		a[m.Bucket] = m
 	}
@@ -57,7 +57,7 @@ func Refused(bucket, source, target string, cause error) catalog.Move {
 }
 
 // refuseUnsettled reports whether an error is about some buckets only, and has then refused those.
-func (a answers) refuseUnsettled(err error, target string) bool {
+func (a results) refuseUnsettled(err error, target string) bool {
 	causes, is := errors.AsType[refusal.ByBucket](err)
 	for bucket, cause := range causes {
 		a.add(Refused(bucket, "", target, cause))
@@ -65,12 +65,12 @@ func (a answers) refuseUnsettled(err error, target string) bool {
 	return is
 }
 
-func (a answers) lacking(buckets []string) []string {
+func (a results) lacking(buckets []string) []string {
 	return seq.Filter(buckets, func(bucket string) bool { return a[bucket].Phase == "" })
 }
 
-// inOrder lists them. The refusal of a request's only bucket is its error.
-func (a answers) inOrder(buckets []string) ([]catalog.Move, error) {
+// inOrder lists the results in the order of the request. If that has only one bucket, a refusal is returned as the error.
+func (a results) inOrder(buckets []string) ([]catalog.Move, error) {
 	moves := seq.Map(buckets, func(bucket string) catalog.Move { return a[bucket] })
 	if len(moves) == 1 && QueueOutcome(moves[0]) != nil {
 		return nil, moves[0].Failure
@@ -79,17 +79,17 @@ func (a answers) inOrder(buckets []string) ([]catalog.Move, error) {
 }
 
 // Queue checks and records moves, or gives the new goal to those that are under way. Buckets with the same source become groups. It returns a move
-// for each bucket. That of one which is on the target already is not live, and that of one which is refused has a failure and no id.
+// for each bucket. If the bucket is on the target already, the move is not live. If it is refused, the move has a failure and no id.
 func (s *Service) Queue(ctx context.Context, r Request) (_ []catalog.Move, err error) {
 	if _, err := s.Cluster.Config.Shard(r.Target); err != nil {
 		return nil, err
 	}
 	if s.Cluster.Space.Intervals() && !r.planned() && !r.rollback {
-		if r.Buckets, err = s.carve(ctx, r.Buckets, r.Target); err != nil {
+		if r.Buckets, err = s.splitAtEnds(ctx, r.Buckets, r.Target); err != nil {
 			return nil, err
 		}
 	}
-	done := answers{}
+	done := results{}
 	for left := r.Buckets; len(left) > 0; left = done.lacking(left) {
 		past, err := s.Histories(ctx, left)
 		if done.refuseUnsettled(err, r.Target) {
@@ -116,7 +116,7 @@ func (s *Service) Queue(ctx context.Context, r Request) (_ []catalog.Move, err e
 		if ending != nil {
 			err = s.Finish(ctx, ending)
 		} else if err = s.create(ctx, r, fresh, past, done); err == nil {
-			err = s.goOn(ctx, r, going, done)
+			err = s.updateGoals(ctx, r, going, done)
 		}
 		if err != nil && !errors.Is(err, catalog.ErrLive) {
 			return nil, err
@@ -125,8 +125,8 @@ func (s *Service) Queue(ctx context.Context, r Request) (_ []catalog.Move, err e
 	return done.inOrder(r.Buckets)
 }
 
-// goOn gives the request's goal to moves that are under way. Of several groups that have yet to begin, Attend lets one go at a time.
-func (s *Service) goOn(ctx context.Context, r Request, moves []catalog.Move, done answers) (err error) {
+// updateGoals gives the request's goal to moves that are under way. Of several groups that have yet to begin, Attend lets one go at a time.
+func (s *Service) updateGoals(ctx context.Context, r Request, moves []catalog.Move, done results) (err error) {
 	if moves != nil {
 		moves, err = s.Catalog.SetGoal(ctx, moves, r.goal(), r.Options, !r.Detach && (r.Hold || len(catalog.GroupIDs(moves)) == 1))
 		done.add(moves...)
@@ -135,7 +135,7 @@ func (s *Service) goOn(ctx context.Context, r Request, moves []catalog.Move, don
 }
 
 // create checks every group before it records any.
-func (s *Service) create(ctx context.Context, r Request, buckets []string, past map[string]History, done answers) error {
+func (s *Service) create(ctx context.Context, r Request, buckets []string, past map[string]History, done results) error {
 	owners, failed := s.Cluster.Owners(ctx, buckets)
 	var leaving []string
 	for _, bucket := range buckets {
@@ -154,7 +154,7 @@ func (s *Service) create(ctx context.Context, r Request, buckets []string, past 
 		}
 	}
 	var groups [][]string
-	refused, warned := answers{}, preflight.Report{}
+	refused, warned := results{}, preflight.Report{}
 	slices.SortStableFunc(leaving, func(a, b string) int { return cmp.Compare(owners[a].Owner, owners[b].Owner) })
 	for _, group := range scheduler.Form(s.Cluster.Space.By, leaving, func(bucket string) (string, string, int64) { return owners[bucket].Owner, r.Target, 0 }) {
 		source := owners[group[0]].Owner
@@ -229,7 +229,7 @@ func (s *Service) check(ctx context.Context, r Request, source string, buckets [
 	return report, err
 }
 
-func (s *Service) record(ctx context.Context, r Request, owners []fence.Guard, admitted bool, done answers) error {
+func (s *Service) record(ctx context.Context, r Request, owners []fence.Guard, admitted bool, done results) error {
 	moves := make([]catalog.Move, len(owners))
 	var above int64
 	for i, g := range owners {

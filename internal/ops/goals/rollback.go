@@ -14,11 +14,11 @@ import (
 // AskRollback asks for the way back from each bucket's last cutover, and returns what Queue does. Asked again, it does not go forward.
 func (s *Service) AskRollback(ctx context.Context, r Request) (_ []catalog.Move, err error) {
 	if s.Cluster.Space.Intervals() {
-		if r.Buckets, err = s.carveWaysBack(ctx, r.Buckets); err != nil {
+		if r.Buckets, err = s.splitForRollback(ctx, r.Buckets); err != nil {
 			return nil, err
 		}
 	}
-	done := answers{}
+	done := results{}
 	r.Hold, r.rollback = false, true
 	for left := r.Buckets; len(left) > 0; left = done.lacking(left) {
 		back, ending, err := s.waysBack(ctx, left, done)
@@ -48,7 +48,7 @@ func (s *Service) AskRollback(ctx context.Context, r Request) (_ []catalog.Move,
 }
 
 // waysBack sorts buckets by the shard that they go back to, and lists the moves that must end first.
-func (s *Service) waysBack(ctx context.Context, buckets []string, done answers) (back map[string][]string, ending []catalog.Move, err error) {
+func (s *Service) waysBack(ctx context.Context, buckets []string, done results) (back map[string][]string, ending []catalog.Move, err error) {
 	past, err := s.Histories(ctx, buckets)
 	if err != nil {
 		return nil, nil, err
@@ -85,7 +85,7 @@ func (s *Service) waysBack(ctx context.Context, buckets []string, done answers) 
 
 // WaysBack returns the held moves back of buckets.
 func (s *Service) WaysBack(ctx context.Context, buckets []string) (moves []catalog.Move, err error) {
-	err = poll.Retry(ctx, s.Scheduler.Log, s.Catalog, s.Scheduler.Patience, pg.Transient, func() (err error) {
+	err = poll.Retry(ctx, s.Scheduler.Log, s.Catalog, s.Scheduler.Timeout, pg.Transient, func() (err error) {
 		moves, err = s.Catalog.Past(ctx, buckets)
 		return err
 	})

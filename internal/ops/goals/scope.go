@@ -115,7 +115,7 @@ func (s *Service) Scope(ctx context.Context, o Order) (Scope, error) {
 	case (o.Group == 0) == (o.Shard == ""), o.Shard != "" && !o.Deletes():
 		return Scope{}, refusal.New(refusal.Usage, "the request must name either a group or a shard").Then("name a group; only a cleanup takes a shard")
 	}
-	read := s.Catalog.Select // under Steer's lock, nothing else may wait for one of the pool's few connections
+	read := s.Catalog.Select // under Steer's lock, waiting for a second connection could exhaust the pool
 	if o.Deletes() || o.records() {
 		read = s.Select
 	}

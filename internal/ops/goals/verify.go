@@ -11,7 +11,7 @@ import (
 )
 
 // AskVerify asks the driver of a bucket's group to compare both copies in full, since only the stream
-// tells a late key from a wrong one. A move that is at rest comes as it is, for package oldcopies to compare.
+// tells a late key from a wrong one. A move that no longer streams is returned unchanged, for package oldcopies to compare.
 func (s *Service) AskVerify(ctx context.Context, bucket string, repair bool) (catalog.Move, error) {
 	moves, err := s.history(ctx, bucket)
 	if err != nil {
@@ -56,7 +56,8 @@ func (s *Service) Verify(ctx context.Context, bucket string, repair bool) (catal
 	return move, nil, nil
 }
 
-// Verdict refuses the cutover for what a report lists, or returns nil. If it does not block the move itself, it speaks of another in its group.
+// Verdict refuses the cutover for the differences in a report, or returns nil.
+// If none of them is in the move's own bucket, it names the first bucket of the group that has one.
 func Verdict(move catalog.Move, report verify.Report) (bucket string, _ *refusal.Refusal) {
 	r := driver.Verdict(move, report)
 	if r == nil && len(report.Differences) > 0 && report.Differences[0].Bucket != nil {

@@ -17,7 +17,7 @@ import (
 const (
 	// CleanInterval is how often serve looks for old copies that are due.
 	CleanInterval = time.Second
-	// A round looks at so many old copies, and names so many in the log.
+	// The most old copies that a round looks at, and that it names in the log.
 	maxDue, maxLogged = 4 * catalog.MaxGroup, 10
 )
 
@@ -28,7 +28,7 @@ type Cleaner struct {
 	failing *retry.Each[int64] // groups
 }
 
-// NewCleaner returns the one for a serve.
+// NewCleaner returns a Cleaner that backs off from each group whose cleanup fails.
 func NewCleaner(c *cluster.Cluster, log zerolog.Logger) *Cleaner {
 	return &Cleaner{c, log, retry.ForEach[int64](CleanInterval, 10*time.Minute)}
 }
@@ -46,8 +46,8 @@ func (cl *Cleaner) Round(ctx context.Context) error {
 	return cl.cluster.Catalog.Explain(err)
 }
 
-// report logs what became of the copies that no other process had, and puts off the groups that have failed.
-func (cl *Cleaner) report(moves []catalog.Move, result undone, failure error) {
+// report logs what became of the copies that no other process had, and backs off from the groups that have failed.
+func (cl *Cleaner) report(moves []catalog.Move, result notDeleted, failure error) {
 	failed, kept := map[int64]error{}, 0
 	causes, busy := map[int64]error{}, seq.Set(catalog.IDs(result.Busy))
 	for _, f := range result.Refused {

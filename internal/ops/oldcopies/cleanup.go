@@ -29,29 +29,29 @@ import (
 
 const (
 	// A deletion waits this long for a transaction from before the cutover to end.
-	writerPatience = 5 * time.Second
+	writerTimeout  = 5 * time.Second
 	cleanupWorkers = 2
 	beatInterval   = 250 * time.Millisecond
 )
 
-// CleanupOptions say what a cleanup may overrule.
+// CleanupOptions are the flags of cleanup.
 type CleanupOptions struct {
-	Now   bool // keep_source
-	Force bool // signs that the old copy has changed
-	Send  bool // the rows that had stayed behind, and have got a rule since, to their owner
+	Now   bool // overrule keep_source
+	Force bool // overrule signs that the old copy has changed
+	Send  bool // first copy to the owner any rows that a later rule has added to the bucket
 	// Progress, if given, learns of the rows deleted so far.
 	Progress func(done, total int64)
 }
 
-// undone is what a cleanup has left undone.
-type undone struct {
+// notDeleted is the moves whose copies are still there after a cleanup.
+type notDeleted struct {
 	Busy    []catalog.Move // another process is deleting their copies
 	Refused []catalog.Failure
 }
 
 // clean deletes the copies that up to catalog.MaxGroup moves have left on one shard, with one pass over
 // each table. A refusal that is a copy's own is also recorded as its move's failure.
-func clean(ctx context.Context, shards *cluster.Cluster, moves []catalog.Move, options CleanupOptions) (result undone, err error) {
+func clean(ctx context.Context, shards *cluster.Cluster, moves []catalog.Move, options CleanupOptions) (result notDeleted, err error) {
 	moves = catalog.Pick(moves, func(move catalog.Move) bool {
 		if !move.CutOver() || options.Now {
 			return true
@@ -220,7 +220,7 @@ func (c *cleanup) delete(ctx context.Context) error {
 	if err != nil || len(obstacles) == 0 {
 		return err
 	}
-	return c.judge(ctx, guards, obstacles)
+	return c.explain(ctx, guards, obstacles)
 }
 
 // owners connects to the shards that own some of the buckets.
@@ -246,7 +246,7 @@ func (c *cleanup) closeToInserts(ctx context.Context, old copies.Copy) error {
 			return err
 		}
 	}
-	writers, err := old.EarlierWriters(ctx, time.Now().Add(writerPatience))
+	writers, err := old.EarlierWriters(ctx, time.Now().Add(writerTimeout))
 	if err != nil || len(writers) == 0 {
 		return err
 	}
@@ -254,8 +254,8 @@ func (c *cleanup) closeToInserts(ctx context.Context, old copies.Copy) error {
 		Then("let it finish, or end it, and run the command again")
 }
 
-// judge words the obstacles. What was found may be the work of a move back that has begun since.
-func (c *cleanup) judge(ctx context.Context, before fence.Guards, obstacles copies.Obstacles) error {
+// explain turns the obstacles into refusals. What was found may be the work of a move back that has begun since.
+func (c *cleanup) explain(ctx context.Context, before fence.Guards, obstacles copies.Obstacles) error {
 	now, err := fence.ReadMany(ctx, c.old.DB, slices.Collect(maps.Keys(obstacles)))
 	for bucket, obstacle := range obstacles {
 		changed, isChanged := errors.AsType[copies.ChangedError](obstacle)

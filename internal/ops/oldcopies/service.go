@@ -33,7 +33,7 @@ type Service struct {
 	Recovery *recovery.Service
 	Log      zerolog.Logger
 	// Patience is how long to wait for a server, or for another process that deletes the same copies.
-	Patience time.Duration
+	Timeout time.Duration
 }
 
 // Cleaned is the moves whose copies a cleanup has deleted, and those whose copies it has refused to.
@@ -123,7 +123,7 @@ func (s *Service) cleanup(ctx context.Context, buckets []string, options Cleanup
 	for _, batch := range batchesOf(s.Cluster.Space.By, moves) {
 		refused, err := s.cleanWhenFree(ctx, batch, options)
 		if err == nil {
-			err = poll.Retry(ctx, s.Log, s.Catalog, s.Patience, pg.Transient, func() error {
+			err = poll.Retry(ctx, s.Log, s.Catalog, s.Timeout, pg.Transient, func() error {
 				now, err := s.Catalog.ByID(ctx, catalog.IDs(batch))
 				if copy(batch, now) < len(batch) {
 					return cmp.Or(err, catalog.ErrNoSuchMove)
@@ -173,9 +173,9 @@ func (s *Service) finishBlockingMoves(ctx context.Context, buckets []string, opt
 // cleanWhenFree waits for any other process that is deleting the same copies, and takes over if that leaves some.
 func (s *Service) cleanWhenFree(ctx context.Context, moves []catalog.Move, options CleanupOptions) (refused []catalog.Failure, err error) {
 	holder, waits := "another process", poll.Warnings{Log: s.Log, Doing: "waiting"}
-	err = retry.While(ctx, s.Patience, func(err error) bool { return errors.Is(err, catalog.ErrLeased) }, func() error {
-		var result undone
-		err := poll.Retry(ctx, s.Log, s.Catalog, s.Patience, pg.Transient, func() (err error) {
+	err = retry.While(ctx, s.Timeout, func(err error) bool { return errors.Is(err, catalog.ErrLeased) }, func() error {
+		var result notDeleted
+		err := poll.Retry(ctx, s.Log, s.Catalog, s.Timeout, pg.Transient, func() (err error) {
 			result, err = clean(ctx, s.Cluster, moves, options)
 			return err
 		})
@@ -195,7 +195,7 @@ func (s *Service) cleanWhenFree(ctx context.Context, moves []catalog.Move, optio
 	for _, m := range moves {
 		bucket := refusal.Arg(m.Bucket)
 		refused = append(refused, catalog.Failure{Move: m, Cause: refusal.New(refusal.Refused,
-			"gave up after %s of waiting for %s, which is deleting the old copy of bucket %s on %s", s.Patience, holder, bucket, m.Left()).
+			"gave up after %s of waiting for %s, which is deleting the old copy of bucket %s on %s", s.Timeout, holder, bucket, m.Left()).
 			Then("bucketshift status %s shows the move as done when it has finished", bucket)})
 	}
 	return refused, nil

@@ -15,7 +15,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// deleteWithStayed sees to the obstacles that come of rows which had stayed behind, and have got a rule since. Once their owner has
+// deleteWithStayed handles rows that no move copied, because a later rule has added them to the bucket. Once their owner has
 // them, they become a part of the old copy's record, and the copy is deleted. It leaves in obstacles what still stands in the way.
 func (c *cleanup) deleteWithStayed(ctx context.Context, old copies.Copy, deletion copies.Deletion, obstacles copies.Obstacles) error {
 	old.Scope = old.Scope.Only(slices.Collect(maps.Keys(obstacles))...)

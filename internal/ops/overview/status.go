@@ -19,7 +19,7 @@ import (
 )
 
 // Finding the tables that stay behind reads every shard's catalog, so it is done at most this often.
-const stayingLasts = 30 * time.Second
+const stayingTTL = 30 * time.Second
 
 // Service reads one cluster.
 type Service struct {
@@ -95,7 +95,7 @@ func (s *Service) Detail(ctx context.Context, id int64) (catalog.Move, *verify.R
 func (s *Service) StayingBehind(ctx context.Context) string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Since(s.stayingAt) > stayingLasts {
+	if time.Since(s.stayingAt) > stayingTTL {
 		// The answer is kept, so a caller that leaves must not cut it short.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), catalog.QueryTimeout)
 		defer cancel()

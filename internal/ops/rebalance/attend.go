@@ -32,7 +32,7 @@ func (s *Service) Attend(ctx context.Context, id int64, observe func(*Run, []cat
 	if warning := preflight.StayingBehind(asking, s.Cluster); warning != "" {
 		s.Scheduler.Log.Warn().Msg(warning)
 	}
-	stall := scheduler.Stall{Limit: s.Scheduler.Patience}
+	stall := scheduler.Stall{Limit: s.Scheduler.Timeout}
 	err := s.Scheduler.Run(ctx, tickInterval, func(ctx context.Context, d *scheduler.Dispatcher) (bool, error) {
 		// One shard's outage must not keep the moves between others from their drivers.
 		failure := s.Tick(ctx)
@@ -87,7 +87,7 @@ func (s *Service) runIsOver(ctx context.Context, run *Run, groups, live []catalo
 		}
 	default:
 		if stall.Lasts(len(groups) > 0 && all(catalog.Group.Queued), live...) {
-			return true, refusal.New(refusal.Refused, "gave up after %s: %s is waiting for %s", s.Scheduler.Patience, groups[0].Name(), *groups[0].WaitingFor).
+			return true, refusal.New(refusal.Refused, "gave up after %s: %s is waiting for %s", s.Scheduler.Timeout, groups[0].Name(), *groups[0].WaitingFor).
 				Then("finish or cancel the moves that bucketshift status shows, or free a slot; then run: bucketshift rebalance")
 		}
 	}

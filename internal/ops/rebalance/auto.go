@@ -27,26 +27,26 @@ const (
 	leastLoad  = 1.0 / 5 // of a shard's share
 	// Without split_above, a plan cuts off no less than this.
 	defaultLeastBytes = 64 << 20
-	// A bucket that has moved rests for this many rounds.
+	// A bucket that has moved is not moved again for this many rounds.
 	restingRounds = 10
 	// Fewer changes a minute than this, on all shards together, are not worth evening out.
 	quietLoad = 600
 	// A round makes up to this many splits, and as many merges.
-	maxRetilings = 16
+	maxSplits = 16
 )
 
-// round is one of [auto].
+// round is one round of [auto].
 type round struct {
 	cluster *cluster.Cluster
 	config.Auto
-	tell   func(Decision)
+	notify func(Decision)
 	survey *survey
-	spared map[string]bool // buckets that are pinned, isolated or moving
+	exempt map[string]bool // buckets that are pinned, isolated or moving
 }
 
-// Auto makes a round if one is due. Of several processes, one does. tell learns of each decision.
-func Auto(ctx context.Context, c *cluster.Cluster, tell func(Decision)) error {
-	r := &round{cluster: c, Auto: *c.Config.Auto, tell: tell}
+// Auto makes a round if one is due. Of several processes, one does. notify receives each decision.
+func Auto(ctx context.Context, c *cluster.Cluster, notify func(Decision)) error {
+	r := &round{cluster: c, Auto: *c.Config.Auto, notify: notify}
 	due, err := c.Catalog.DB.Exec(ctx, `
 		INSERT INTO bucketshift.auto_round AS r (began) SELECT now() WHERE NOT EXISTS (SELECT FROM bucketshift.auto_round WHERE began > now() - $1::interval)
 		ON CONFLICT (only_row) DO UPDATE SET began = now() WHERE r.began <= now() - $1::interval`, time.Duration(r.Every))
@@ -67,11 +67,11 @@ func Auto(ctx context.Context, c *cluster.Cluster, tell func(Decision)) error {
 }
 
 func (r *round) note(ctx context.Context, d Decision) error {
-	r.tell(d)
+	r.notify(d)
 	return record(ctx, r.cluster, d)
 }
 
-// mayDecide is false while a run is live, or after a failure. It records that of its own run.
+// mayDecide is false while a run is live, or after a failure. If a run that [auto] started has failed, it records that.
 func (r *round) mayDecide(ctx context.Context) (bool, error) {
 	status, err := ReadAuto(ctx, r.cluster, 1)
 	if err != nil || status.Stopped != nil {
@@ -126,7 +126,7 @@ func (r *round) measure(ctx context.Context) (err error) {
 	}
 	isolated, err := configured(ctx, c, "isolated", c.Config.Isolated)
 	if err == nil {
-		r.spared, err = pinnedAmong(ctx, c, r.survey.names(), append(catalog.Buckets(live), isolated...)...)
+		r.exempt, err = pinnedAmong(ctx, c, r.survey.names(), append(catalog.Buckets(live), isolated...)...)
 	}
 	return err
 }
@@ -135,22 +135,22 @@ func (r *round) splitLarge(ctx context.Context) (made int, _ error) {
 	space := r.cluster.Space
 	for _, tile := range r.survey.tiles {
 		size := r.survey.buckets[tile.Value.Bucket]
-		if size.Bytes <= int64(r.SplitAbove) || r.spared[size.Bucket] || tile.Hi == space.Next(tile.Lo) || made == maxRetilings {
+		if size.Bytes <= int64(r.SplitAbove) || r.exempt[size.Bucket] || tile.Hi == space.Next(tile.Lo) || made == maxSplits {
 			continue
 		}
-		sizes, err := weigh(ctx, r.cluster, size.Shard, size.Bucket)
+		sizes, err := keySizes(ctx, r.cluster, size.Shard, size.Bucket)
 		if err != nil {
 			return made, err
 		}
-		parts := min(maxRetilings, int(math.Ceil(float64(size.Bytes)/float64(r.SplitAbove))))
+		parts := min(maxSplits, int(math.Ceil(float64(size.Bytes)/float64(r.SplitAbove))))
 		cut := sizes.cut(space, tile.Interval, planner.BySize, evenly(parts)...)
 		if cut.Points == nil {
 			continue
 		}
-		if _, err := r.cluster.Split(ctx, size.Bucket, cut.Points, splitPatience); err != nil {
+		if _, err := r.cluster.Split(ctx, size.Bucket, cut.Points, splitTimeout); err != nil {
 			return made, err
 		}
-		made, r.spared[size.Bucket] = made+1, true
+		made, r.exempt[size.Bucket] = made+1, true
 		reason := strings.TrimSuffix(fmt.Sprintf("it has %s, and split_above is %s; %s", config.Bytes(size.Bytes), r.SplitAbove, cut.Note), "; ")
 		split := Split{size.Bucket, size.Shard, keyspace.Names(tile.Cut(cut.Points...))}
 		if err := r.note(ctx, Decision{Action: SplitBucket, What: split.String(), Reason: reason}); err != nil {
@@ -167,18 +167,18 @@ func (r *round) totalLoad() (total int64) {
 	return total
 }
 
-// mergeTiny leaves a plan by count alone, which every merge would upset.
+// mergeTiny merges nothing if [auto] balances by count, since every merge would upset that balance.
 func (r *round) mergeTiny(ctx context.Context) (made int, _ error) {
 	s, mostBytes := r.survey, int64(float64(r.SplitAbove)*leastPiece/2)
 	mostLoad := int64(float64(r.totalLoad()) / float64(len(r.cluster.Config.Shards)) * leastLoad / 2)
-	for i := 1; i < len(s.tiles) && made < maxRetilings && planner.Measure(r.By) != planner.ByCount; i++ {
+	for i := 1; i < len(s.tiles) && made < maxSplits && planner.Measure(r.By) != planner.ByCount; i++ {
 		a, b := s.tiles[i-1].Value, s.tiles[i].Value
 		bytes := s.buckets[a.Bucket].Bytes + s.buckets[b.Bucket].Bytes
-		free := func(g fence.Guard) bool { return g.State == fence.Active && !g.Frozen && !r.spared[g.Bucket] }
+		free := func(g fence.Guard) bool { return g.State == fence.Active && !g.Frozen && !r.exempt[g.Bucket] }
 		if a.Owner != b.Owner || !free(a) || !free(b) || bytes >= mostBytes || s.load[a.Bucket]+s.load[b.Bucket] > mostLoad {
 			continue
 		}
-		if _, err := r.cluster.Merge(ctx, a.Bucket, b.Bucket, splitPatience); err != nil {
+		if _, err := r.cluster.Merge(ctx, a.Bucket, b.Bucket, splitTimeout); err != nil {
 			return made, err
 		}
 		made, i = made+1, i+1

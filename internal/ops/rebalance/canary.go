@@ -63,8 +63,8 @@ func (r *lockedRun) commitTime(ctx context.Context, name string) (took time.Dura
 	return took
 }
 
-// judgeCanary stops the run before it records the canary, so that a kill in between cannot let it pass.
-func (r *lockedRun) judgeCanary(ctx context.Context) error {
+// checkCanary stops the run before it records the canary, so that a kill in between cannot let it pass.
+func (r *lockedRun) checkCanary(ctx context.Context) error {
 	c := r.run.Canary
 	if c.Bucket != nil {
 		return nil

@@ -36,7 +36,7 @@ func divide(ctx context.Context, c *cluster.Cluster, n int) error {
 	}
 	only, points := owners[0].Value, c.Space.Even(n, 0)
 	if c.Space.By == keyspace.ByRange {
-		sizes, err := weigh(ctx, c, only.Owner, only.Bucket)
+		sizes, err := keySizes(ctx, c, only.Owner, only.Bucket)
 		if err != nil {
 			return err
 		}
@@ -44,7 +44,7 @@ func divide(ctx context.Context, c *cluster.Cluster, n int) error {
 			return refusal.New(refusal.Refused, "the tables have too few distinct keys for %d ranges", n).Then("ask for fewer, or run: bucketshift split .. --at POINT")
 		}
 	}
-	_, err = c.Split(ctx, only.Bucket, points, splitPatience)
+	_, err = c.Split(ctx, only.Bucket, points, splitTimeout)
 	return err
 }
 

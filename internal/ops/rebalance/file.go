@@ -62,7 +62,7 @@ func format(moves []Move) string {
 	return text.String()
 }
 
-// File is a saved plan that has not been held against the cluster yet.
+// File is a saved plan that has not been checked against the cluster yet.
 type File struct {
 	path  string
 	lines []line
@@ -133,9 +133,9 @@ func (f *File) buckets() []string {
 	return seq.Map(f.lines, func(l line) string { return l.Bucket })
 }
 
-// spell gives the buckets their canonical spelling, and checks all that does not depend on the routes.
-func (f *File) spell(ctx context.Context, c *cluster.Cluster) error {
-	spelled, bad, misspelled := c.CanonAll(ctx, f.buckets())
+// canonicalize gives the buckets their canonical spelling, and checks all that does not depend on the routes.
+func (f *File) canonicalize(ctx context.Context, c *cluster.Cluster) error {
+	canonical, bad, invalid := c.CanonAll(ctx, f.buckets())
 	accept := c.Space.Disjoint()
 	for i := range f.lines {
 		l := &f.lines[i]
@@ -143,10 +143,10 @@ func (f *File) spell(ctx context.Context, c *cluster.Cluster) error {
 		if err == nil {
 			_, err = c.Config.Shard(l.Target)
 		}
-		if misspelled == nil {
-			l.Bucket = spelled[i]
+		if invalid == nil {
+			l.Bucket = canonical[i]
 		} else if err == nil && i == bad {
-			err = misspelled
+			err = invalid
 		}
 		switch {
 		case err != nil:
@@ -179,7 +179,7 @@ func expand[V any](whole []line, space keyspace.Space, tiles keyspace.Map[V]) (l
 
 // Covers reports whether the run was made from this plan, so that giving the plan again resumes it.
 func (f *File) Covers(ctx context.Context, c *cluster.Cluster, run *Run) (bool, error) {
-	if err := f.spell(ctx, c); err != nil {
+	if err := f.canonicalize(ctx, c); err != nil {
 		return false, err
 	}
 	routes, err := c.Catalog.Routes(ctx, nil)
@@ -206,9 +206,9 @@ func (f *File) Covers(ctx context.Context, c *cluster.Cluster, run *Run) (bool, 
 	return true, nil
 }
 
-// Plan holds the file against the cluster as it is now. A line whose bucket is on its target is done, and is left out.
+// Plan checks the file against the cluster as it is now. A line whose bucket is on its target is done, and is left out.
 func (f *File) Plan(ctx context.Context, c *cluster.Cluster) (*Plan, error) {
-	if err := f.spell(ctx, c); err != nil {
+	if err := f.canonicalize(ctx, c); err != nil {
 		return nil, err
 	}
 	var ends []keyspace.Point

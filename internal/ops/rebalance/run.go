@@ -105,7 +105,7 @@ func Summary(ctx context.Context, c *cluster.Cluster, id int64) (*Run, error) {
 	return run, err
 }
 
-// Brief returns the latest run with so many of its steps that are not done, or nil.
+// Brief returns the latest run with up to the given number of its steps that are not done, or nil.
 func Brief(ctx context.Context, c *cluster.Cluster, steps int) (*Run, error) {
 	run, err := Summary(ctx, c, Latest)
 	if run != nil {

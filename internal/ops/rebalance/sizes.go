@@ -94,7 +94,7 @@ func measureShard(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard,
 // grouping says, of the rows under an alias that have the bucket column, which are wanted and what to sum them up by.
 type grouping func(t *schema.Table, alias string) (where, by string)
 
-// measureTable reads about so many bytes of a table, and returns the part of it that this was.
+// measureTable reads about budget bytes of a table, and returns the fraction of the table that it read.
 func measureTable(ctx context.Context, q pg.Querier, t *schema.Table, budget float64, group grouping, add func(by []byte, rows, bytes int64)) (part float64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, tableTimeout)
 	defer cancel()
@@ -140,7 +140,7 @@ func measureTable(ctx context.Context, q pg.Querier, t *schema.Table, budget flo
 // way leads from a table's rows to a bucket column.
 type way struct{ joins, where, by string }
 
-// ways lists those of a table whose alias is t and its depth.
+// ways lists the joins from a table to its bucket columns. The table's alias is t followed by its depth.
 func ways(t *schema.Table, depth int, group grouping) (all []way) {
 	alias, parent := fmt.Sprint("t", depth), fmt.Sprint("t", depth+1)
 	if t.Follows == nil {

@@ -13,11 +13,11 @@ import (
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-// So many rows' hashes are looked for on the other shards at once.
+// This many rows' hashes are looked for on the other shards at once.
 const hashesAtOnce = 500_000
 
-// keeper is another shard, on which rows would survive.
-type keeper struct {
+// survivor is another shard, on which rows would survive.
+type survivor struct {
 	*cluster.Shard
 	layout *schema.Layout
 }
@@ -38,7 +38,7 @@ func (r *Removal) checkRows(ctx context.Context, c *cluster.Cluster, shard *clus
 	if err != nil {
 		return pg.Unreachable(shard.Name, err)
 	}
-	var keepers []keeper
+	var survivors []survivor
 	for _, t := range tables {
 		var filled bool
 		err := shard.DB.QueryRow(ctx, "SELECT EXISTS (SELECT FROM "+t.From()+")").Scan(&filled)
@@ -54,10 +54,10 @@ func (r *Removal) checkRows(ctx context.Context, c *cluster.Cluster, shard *clus
 		// Rows of a moving table can be without a bucket only if it follows another, or shares those with NULL.
 		sole := t.Role == schema.Moving && t.Follows == nil && !t.SharesNulls
 		if !sole {
-			if keepers == nil {
-				keepers = findKeepers(ctx, c, shard.Name)
+			if survivors == nil {
+				survivors = survivingShards(ctx, c, shard.Name)
 			}
-			if sole, err = hasSoleRows(ctx, shard, t, keepers); err != nil {
+			if sole, err = hasSoleRows(ctx, shard, t, survivors); err != nil {
 				return fmt.Errorf("looking for the rows of %s on the other shards: %w", t, err)
 			}
 		}
@@ -73,23 +73,23 @@ func (r *Removal) checkRows(ctx context.Context, c *cluster.Cluster, shard *clus
 	return nil
 }
 
-// findKeepers leaves out the shards that do not answer, and those that are closed and empty, and so may be about to go too.
-func findKeepers(ctx context.Context, c *cluster.Cluster, leaving string) []keeper {
-	keepers, _ := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) (keeper, error) {
+// survivingShards leaves out the shards that do not answer, and those that are closed and empty, and so may be about to go too.
+func survivingShards(ctx context.Context, c *cluster.Cluster, leaving string) []survivor {
+	survivors, _ := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) (survivor, error) {
 		var owns bool
 		err := shard.DB.QueryRow(ctx, `SELECT EXISTS (SELECT FROM bucketshift.guard WHERE state IN ('ACTIVE', 'MIGRATING'))`).Scan(&owns)
 		if err != nil || shard.Name == leaving || !owns && c.Config.Placement[shard.Name].Closed {
-			return keeper{}, err
+			return survivor{}, err
 		}
 		layout, err := c.Layout(ctx, shard)
-		return keeper{shard, layout}, err
+		return survivor{shard, layout}, err
 	})
-	return slices.DeleteFunc(slices.Collect(maps.Values(keepers)), func(k keeper) bool { return k.Shard == nil })
+	return slices.DeleteFunc(slices.Collect(maps.Values(survivors)), func(k survivor) bool { return k.Shard == nil })
 }
 
-// hasSoleRows reports whether a table has a row that no keeper has in the same table, with the same values.
-func hasSoleRows(ctx context.Context, shard *cluster.Shard, t *schema.Table, keepers []keeper) (bool, error) {
-	keepers = seq.Filter(keepers, func(k keeper) bool { return k.layout.Lacks(t, shard.Name, k.Name) == nil })
+// hasSoleRows reports whether a table has a row that no survivor has in the same table, with the same values.
+func hasSoleRows(ctx context.Context, shard *cluster.Shard, t *schema.Table, survivors []survivor) (bool, error) {
+	survivors = seq.Filter(survivors, func(k survivor) bool { return k.layout.Lacks(t, shard.Name, k.Name) == nil })
 	hashes := fmt.Sprintf("SELECT hashtextextended(ROW(%s)::text, 0) AS hash FROM %s t", schema.Select("t", t.Stored), t.From())
 	for from := int64(math.MinInt64); ; {
 		var wanted []int64
@@ -98,7 +98,7 @@ func hasSoleRows(ctx context.Context, shard *cluster.Shard, t *schema.Table, kee
 			return false, err
 		}
 		last, more := wanted[len(wanted)-1], len(wanted) == hashesAtOnce
-		for _, k := range keepers {
+		for _, k := range survivors {
 			if len(wanted) == 0 {
 				break
 			}

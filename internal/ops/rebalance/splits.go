@@ -16,7 +16,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
-// Split is one that a plan makes before its moves. It follows from their ends, and so is not saved.
+// Split is a split that a plan makes before its moves. It follows from the ends of their intervals, and so is not saved.
 type Split struct {
 	Bucket string   `json:"bucket"`
 	Shard  string   `json:"shard"`
@@ -45,7 +45,7 @@ func (s *survey) splitsFor(moves []Move) []Split {
 // A plan tries this many splits for each shard.
 const splitsPerShard = 4
 
-// splitter cuts buckets on paper until a plan is even enough.
+// splitter tries splits, without making them, until a plan is even enough.
 type splitter struct {
 	cluster *cluster.Cluster
 	survey  *survey
@@ -55,8 +55,8 @@ type splitter struct {
 	leastBytes int64
 	leastLoad  float64
 
-	sizes map[string]spread // of the buckets as they are
-	whole map[string]bool   // no split of these is of use
+	sizes map[string]histogram // of the buckets as they are
+	whole map[string]bool      // no split of these is of use
 	notes []string
 }
 
@@ -64,7 +64,7 @@ type splitter struct {
 func (sp *splitter) improve(ctx context.Context, best planner.Plan) (planner.Plan, error) {
 	s, made := sp.survey, best
 	buckets, load := maps.Clone(s.buckets), maps.Clone(s.load)
-	sp.sizes, sp.whole = map[string]spread{}, map[string]bool{}
+	sp.sizes, sp.whole = map[string]histogram{}, map[string]bool{}
 	for tries := splitsPerShard * len(sp.input.Shards); tries > 0 && made.SpreadAfter > sp.goal.Threshold; tries-- {
 		i, amount := sp.choose(made)
 		if i < 0 {
@@ -123,18 +123,18 @@ func (sp *splitter) choose(made planner.Plan) (place int, amount float64) {
 	return place, amount
 }
 
-// split cuts about so much off the low end of a bucket, if it can.
+// split cuts about amount off the low end of a bucket, if it can.
 func (sp *splitter) split(ctx context.Context, place int, amount float64) (_ bool, err error) {
 	s, b := sp.survey, sp.input.Buckets[place]
 	interval := s.space.Interval(b.ID)
 	tile, _ := s.tiles.At(interval.Lo)
 	if sp.sizes[tile.Value.Bucket] == nil {
-		if sp.sizes[tile.Value.Bucket], err = weigh(ctx, sp.cluster, b.Shard, tile.Value.Bucket); err != nil {
+		if sp.sizes[tile.Value.Bucket], err = keySizes(ctx, sp.cluster, b.Shard, tile.Value.Bucket); err != nil {
 			return false, err
 		}
 	}
 	sizes, writes := sp.sizes[tile.Value.Bucket].within(interval), s.writes.within(interval)
-	cut := map[planner.Measure]spread{planner.BySize: sizes, planner.ByLoad: writes}[sp.goal.By].cut(s.space, interval, sp.goal.By, amount/b.Amount(sp.goal.By))
+	cut := map[planner.Measure]histogram{planner.BySize: sizes, planner.ByLoad: writes}[sp.goal.By].cut(s.space, interval, sp.goal.By, amount/b.Amount(sp.goal.By))
 	if cut.Note != "" {
 		sp.notes = append(sp.notes, cut.Note)
 	}
@@ -161,12 +161,12 @@ func (sp *splitter) split(ctx context.Context, place int, amount float64) (_ boo
 func makeSplits(ctx context.Context, c *cluster.Cluster, splits []Split) error {
 	for _, split := range splits {
 		points := seq.Map(split.Into, func(piece string) keyspace.Point { return c.Space.Interval(piece).Lo })
-		if _, err := c.Split(ctx, split.Bucket, points, splitPatience); err != nil {
+		if _, err := c.Split(ctx, split.Bucket, points, splitTimeout); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// splitPatience is how long a split that nobody has asked for by itself waits for a long transaction.
-const splitPatience = time.Minute
+// splitTimeout is how long a split or merge by a plan, by init or by [auto] waits for a long transaction.
+const splitTimeout = time.Minute

@@ -47,7 +47,7 @@ func TestSplitByLoad(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			space := keyspace.Space{By: keyspace.ByRange, Kind: keyspace.Integer}
-			var sizes, writes spread
+			var sizes, writes histogram
 			for key := range 100 {
 				point, _ := space.Place(strconv.Itoa(key))
 				amount, last := tc.writes(key)
@@ -60,7 +60,7 @@ func TestSplitByLoad(t *testing.T) {
 			}
 			sp := splitter{
 				survey: s, goal: planner.Goal{By: planner.ByLoad, Threshold: DefaultThreshold}, leastLoad: leastLoad,
-				sizes: map[string]spread{"..": sizes}, whole: map[string]bool{},
+				sizes: map[string]histogram{"..": sizes}, whole: map[string]bool{},
 				input: planner.Cluster{
 					Shards: []planner.Shard{{Name: "s0", Weight: 1}, {Name: "s1", Weight: 1}},
 					Buckets: []planner.Bucket{

@@ -12,7 +12,7 @@ import (
 )
 
 // withSteps gives each step of run $1 the state of the move that bears the run's label. A move that was given up
-// counts as moving until review has seen it. Once a cleanup has signed a move as its driver, a failure is that cleanup's.
+// counts as moving until review has seen it. Once a cleanup is recorded as a move's driver, a failure is that cleanup's.
 const withSteps = `
 	WITH step AS (
 	  SELECT n, s.bucket, s.source, s.target, bytes, rows,
@@ -68,7 +68,7 @@ func (r *lockedRun) review(ctx context.Context) ([]catalog.Move, error) {
 		}
 	}
 	if err == nil {
-		err = r.judgeCanary(ctx)
+		err = r.checkCanary(ctx)
 	}
 	return catalog.Pick(moves, func(m catalog.Move) bool { return m.Live }), err
 }

@@ -27,7 +27,7 @@ type survey struct {
 
 	space  keyspace.Space
 	tiles  keyspace.Map[fence.Guard] // the intervals as they are
-	writes spread                    // the keys behind load
+	writes histogram                 // the keys behind load
 	only   string                    // the one shard that is measured, or ""
 }
 
@@ -70,7 +70,7 @@ func takeSurvey(ctx context.Context, c *cluster.Cluster, options surveyOptions) 
 	}
 	err := c.First(failed)
 	if err == nil && options.window > 0 {
-		err = s.look(ctx, c, options.window)
+		err = s.measureWrites(ctx, c, options.window)
 	}
 	if err != nil {
 		return nil, err
@@ -98,13 +98,13 @@ func (s *survey) addBuckets(latest fence.Guards, cuts []keyspace.Point) {
 	}
 }
 
-// look measures each bucket's write rate, on all shards at once.
-func (s *survey) look(ctx context.Context, c *cluster.Cluster, window time.Duration) error {
-	shards, failed := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) (spread, error) {
+// measureWrites measures each bucket's write rate, on all shards at once.
+func (s *survey) measureWrites(ctx context.Context, c *cluster.Cluster, window time.Duration) error {
+	shards, failed := cluster.Gather(ctx, c, func(ctx context.Context, shard *cluster.Shard) (histogram, error) {
 		if !s.covers(shard.Name) {
 			return nil, nil
 		}
-		return lookAt(ctx, c, shard, window)
+		return writeRates(ctx, c, shard, window)
 	})
 	rates := map[string]float64{}
 	for name, writes := range shards {
@@ -126,10 +126,10 @@ func (s *survey) look(ctx context.Context, c *cluster.Cluster, window time.Durat
 	return c.First(failed)
 }
 
-// lookAt returns the changed rows a minute of each key on a shard.
-func lookAt(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard, window time.Duration) (writes spread, err error) {
+// writeRates returns the changed rows a minute of each key on a shard.
+func writeRates(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard, window time.Duration) (writes histogram, err error) {
 	if c.Space.WholeTables() {
-		return lookAtWhole(ctx, c, shard, window)
+		return writeRatesOfWhole(ctx, c, shard, window)
 	}
 	layout, err := c.Layout(ctx, shard)
 	if err != nil {

@@ -63,8 +63,8 @@ func measureWhole(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard)
 	return m, err
 }
 
-// lookAtWhole is lookAt by the server's counts of written rows. Sessions report those up to a second late.
-func lookAtWhole(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard, window time.Duration) (writes spread, err error) {
+// writeRatesOfWhole is writeRates by the server's counts of written rows. Sessions report those up to a second late.
+func writeRatesOfWhole(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard, window time.Duration) (writes histogram, err error) {
 	const written = "pg_stat_get_tuples_inserted(c.oid) + pg_stat_get_tuples_updated(c.oid) + pg_stat_get_tuples_deleted(c.oid)"
 	before, err := sumByBucket(ctx, c, shard, written, "0")
 	if err != nil {

@@ -34,7 +34,7 @@ func (s *Service) ClearLeftovers(ctx context.Context, warn bool) error {
 	}))
 }
 
-// clearUndriven is safe beside a driver that has just begun, which at worst marks again or starts afresh.
+// clearUndriven is safe beside a driver that has just begun, which at worst records its cutover again or makes a new slot.
 func (s *Service) clearUndriven(ctx context.Context, source *cluster.Shard, g catalog.Group) error {
 	if err := failover.ClearMarks(ctx, source.DB, g.ID); err != nil || !g.Halted() {
 		return err

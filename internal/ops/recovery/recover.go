@@ -48,7 +48,7 @@ type Request struct {
 	// Owner decides for a bucket for which the guards do not show one.
 	Owner string
 	// Patience is how long to wait for a shard or a standby.
-	Patience time.Duration
+	Timeout time.Duration
 	// Detach leaves the cancels that follow to serve.
 	Detach bool
 }
@@ -68,7 +68,7 @@ func (s *Service) Recover(ctx context.Context, r Request) (Result, error) {
 			return done, err
 		}
 	}
-	err := poll.Retry(ctx, s.Log, s.Cluster.Catalog, r.Patience, transient, func() error {
+	err := poll.Retry(ctx, s.Log, s.Cluster.Catalog, r.Timeout, transient, func() error {
 		result, err := s.Pass(ctx, request, r.Bucket)
 		done.Steps, done.Unsettled = append(done.Steps, result.Steps...), result.Unsettled
 		if err == nil && !r.Detach {
@@ -114,7 +114,8 @@ func (s *Service) checkOwner(ctx context.Context, bucket, wanted string) error {
 		Then("to give it to %s, with the rows that it has now, run: bucketshift move %s --to %[1]s", wanted, refusal.Arg(bucket))
 }
 
-// Pass is one pass, between two corrections of the catalog: it may have lost the moves that the guards know, and must learn the new owners.
+// Pass runs recovery once. It corrects the catalog first, because that may have lost moves which the guards show,
+// and again afterwards, to record the new owners.
 func (s *Service) Pass(ctx context.Context, request failover.Request, only *string) (result failover.Result, err error) {
 	result.Unsettled = []cluster.Unsettled{}
 	if request.Silent, err = s.Cluster.Reconcile(ctx, only); err != nil {
@@ -183,9 +184,9 @@ func (s *Service) Waive(ctx context.Context, shard, standby string) (Waiver, err
 // recoverHomes compares every copy, whatever the servers' histories say: a person may know of a restore that they do not show.
 func (s *Service) recoverHomes(ctx context.Context, r Request, done *Result, patient bool) error {
 	if !patient { // the buckets have used the time up, and a shard may be silent; the others still get their repair
-		r.Patience = 0
+		r.Timeout = 0
 	}
-	return retry.While(ctx, r.Patience, transient, func() error {
+	return retry.While(ctx, r.Timeout, transient, func() error {
 		repaired, err := s.Cluster.RepairHomes(ctx, true)
 		done.Homes = append(done.Homes, repaired...)
 		return err

@@ -15,7 +15,7 @@ import (
 // Reconciling reads every guard, so without a reason it is done seldom.
 const reconcileInterval = time.Minute
 
-// Watcher recovers whenever a server has a new history, for as long as something is unsettled, and now and then.
+// Watcher runs recovery after each restart or promotion of a server, while any bucket is unsettled, and every reconcileInterval.
 type Watcher struct {
 	Service *Service
 
@@ -51,7 +51,7 @@ func (w *Watcher) Round(ctx context.Context) error {
 		w.unsettled.Store(&result.Unsettled)
 	}
 	for name := range result.Silent {
-		delete(w.histories, name) // so its next answer is news
+		delete(w.histories, name) // so that its next answer starts a full pass
 	}
 	if err != nil {
 		w.passed = time.Time{}
@@ -78,7 +78,7 @@ func (w *Watcher) readHistories(ctx context.Context) map[string]string {
 	return histories
 }
 
-// Buckets lists their names.
+// Buckets lists the names of unsettled buckets.
 func Buckets(unsettled []cluster.Unsettled) []string {
 	return seq.Map(unsettled, func(u cluster.Unsettled) string { return u.Bucket })
 }

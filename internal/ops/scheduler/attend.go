@@ -20,7 +20,7 @@ func (s *Scheduler) Attend(ctx context.Context, moves []catalog.Move, until func
 	return s.AttendWithin(ctx, moves, until, !slices.ContainsFunc(moves, func(m catalog.Move) bool { return m.Live && m.Goal != catalog.Cancel && !m.CutOver() }))
 }
 
-// So many moves of a group are read in every round. More are read only when the group has come to rest.
+// Up to this many moves of a group are read in every round. A larger group's are read only once all are held or stopped.
 const maxPolled = 100
 
 // attendance is the moves that a command waits for.
@@ -28,12 +28,12 @@ type attendance struct {
 	scheduler *Scheduler
 	moves     []catalog.Move
 	until     func(catalog.Move) bool
-	places    map[string]int  // in moves, by bucket. Drivers read it, so it never changes
+	places    map[string]int  // indexes into moves, by bucket. Drivers read it, so it never changes
 	open      map[int64][]int // the places of those that are not over, by group
-	read      map[int64]int64 // the version of each group when its moves were
+	read      map[int64]int64 // the version of each group at the last refresh
 }
 
-// over is also the driver's question. It need not stay for a move that is somebody else's.
+// over reports whether the command has stopped waiting for a move. Its driver asks too, and need not stay for another command's move.
 func (a *attendance) over(m catalog.Move) bool {
 	_, ours := a.places[m.Bucket]
 	return !ours || !m.Live || m.Stopped || a.until != nil && a.until(m)
@@ -90,7 +90,7 @@ func (s *Scheduler) AttendWithin(ctx context.Context, moves []catalog.Move, unti
 	if len(a.open) == 0 {
 		return a.moves, nil
 	}
-	stall, ours := Stall{Limit: s.Patience}, map[int64]bool{}
+	stall, ours := Stall{Limit: s.Timeout}, map[int64]bool{}
 	err := s.Run(ctx, pollInterval, func(ctx context.Context, d *Dispatcher) (bool, error) {
 		for id := range a.open {
 			ours[id] = d.drives(id)

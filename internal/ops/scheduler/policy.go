@@ -32,7 +32,7 @@ func Form[T any](by keyspace.By, items []T, describe func(T) (source, target str
 	return groups
 }
 
-// companions picks the queued moves that travel with one that is being admitted: the oldest of those that ask the same.
+// companions picks the queued moves that join the group of a move that is being admitted: the oldest with the same shards and options.
 func companions(by keyspace.By, id int64, queued []catalog.Lone) []int64 {
 	i := slices.IndexFunc(queued, func(m catalog.Lone) bool { return m.ID == id })
 	if i < 0 {

@@ -33,7 +33,7 @@ type Scheduler struct {
 	// Observe, if set, sees the live groups of the moves that a command waits for, several times a second.
 	Observe func([]catalog.Group)
 	// Patience is how long a wait may go without progress.
-	Patience time.Duration
+	Timeout time.Duration
 }
 
 // Dispatcher has the drivers that one command, or serve, has started. Its users differ only in which groups they bring.
@@ -48,7 +48,7 @@ type Dispatcher struct {
 	failing *retry.Each[int64]
 }
 
-// NewDispatcher returns one with no drivers. ended learns how each driver has ended, unless it never had the lease.
+// NewDispatcher returns a Dispatcher with no drivers. ended is told how each driver has ended, unless it never had the lease.
 func (s *Scheduler) NewDispatcher(ended func(context.Context, catalog.Group, error)) *Dispatcher {
 	return &Dispatcher{
 		scheduler: s, ended: ended, silent: retry.ForEach[string](time.Second, 10*time.Second),
@@ -88,7 +88,7 @@ func (d *Dispatcher) Admit(ctx context.Context, groups, live []catalog.Group) (a
 	return admitted, silence
 }
 
-// freeSlots is how many more moves a source can stream. One that does not answer can stream none.
+// freeSlots is how many more moves a source can stream. It is 0 if the source does not answer.
 func (d *Dispatcher) freeSlots(ctx context.Context, name string) (int, error) {
 	if err := d.silent.Resting(name); err != nil {
 		return 0, err
@@ -144,11 +144,11 @@ func (d *Dispatcher) drives(id int64) bool {
 // Wait returns when the drivers have stopped.
 func (d *Dispatcher) Wait() { d.drivers.Wait() }
 
-// A command ends once the catalog has rejected a statement of so many drivers. The first may have met another process's change.
+// A command ends once the catalog has rejected a statement of this many drivers. One rejection may be a race with another process.
 const maxRejections = 3
 
 // Run lends a command a dispatcher, and repeats round until that is over. It retries through an outage for as long as
-// Patience, and ends with a driver that has given up on one. The drivers have stopped when it returns.
+// Timeout, and also ends if a driver gives up on an outage. The drivers have stopped when it returns.
 func (s *Scheduler) Run(ctx context.Context, interval time.Duration, round func(context.Context, *Dispatcher) (over bool, err error)) error {
 	ctx, stop := context.WithCancelCause(ctx)
 	loop := poll.Loop{Log: s.Log, Doing: "trying again", Interval: interval, Alarm: make(poll.Alarm, 1)}
@@ -164,7 +164,7 @@ func (s *Scheduler) Run(ctx context.Context, interval time.Duration, round func(
 	})
 	defer d.Wait()
 	defer stop(nil)
-	outage := Stall{Limit: s.Patience}
+	outage := Stall{Limit: s.Timeout}
 	return loop.Run(ctx, func(ctx context.Context) (bool, error) {
 		over, err := round(ctx, d)
 		return over || outage.Lasts(err != nil) || err != nil && !pg.Transient(err) && !refusal.Is(err), err

@@ -11,7 +11,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-// Stall is the clock of a command's waits. It notices when one goes on, and the moves get no further.
+// Stall times how long a command has waited while its moves made no progress.
 type Stall struct {
 	Limit   time.Duration
 	since   time.Time
@@ -41,7 +41,7 @@ func (s *Stall) Lasts(waiting bool, groups ...catalog.Group) bool {
 // Stalled is the error of a command that gives up on a group.
 func (s *Scheduler) Stalled(g catalog.Group) error {
 	awaited := cmp.Or(g.WaitingFor, new("the move's advisory lock on "+s.Catalog.Server.Name))
-	return unfinished(g.Phase == catalog.Moved, g.Name(), fmt.Sprintf("gave up after %s of waiting for %s", s.Patience, *awaited)).
+	return unfinished(g.Phase == catalog.Moved, g.Name(), fmt.Sprintf("gave up after %s of waiting for %s", s.Timeout, *awaited)).
 		Then("the move is still pending, and its slot retains WAL; when that wait is over, run the same command again")
 }
 

@@ -14,11 +14,11 @@ type configFile struct {
 	running string
 
 	mu       sync.Mutex
-	rejected string // the latest text that could not be taken up
+	rejected string // the latest text that could not be loaded
 	why      error
 }
 
-var errUnjudged = refusal.New(refusal.Refused, "the configuration has just changed, and serve is taking it up").Then("try again in a moment")
+var errReloading = refusal.New(refusal.Refused, "the configuration has just changed, and serve is taking it up").Then("try again in a moment")
 
 // loadConfig returns a configuration, and the file with the very text that it was made from.
 func loadConfig(path string) (*config.Config, *configFile, error) {
@@ -55,23 +55,23 @@ func (f *configFile) check() error {
 	defer f.mu.Unlock()
 	switch {
 	case err != nil:
-		return notTakenUp(err)
+		return notReloaded(err)
 	case text == f.running:
 		return nil
 	case f.why != nil && text == f.rejected:
 		return f.why
 	}
-	return errUnjudged
+	return errReloading
 }
 
 func (f *configFile) reject(text string, cause error) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.rejected, f.why = text, notTakenUp(cause)
+	f.rejected, f.why = text, notReloaded(cause)
 	return f.why
 }
 
-func notTakenUp(cause error) error {
+func notReloaded(cause error) error {
 	r := refusal.From(cause)
 	remedy := "serve tries again by itself, and takes no new work until then"
 	if r.Remedy != "" {

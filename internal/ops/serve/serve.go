@@ -37,7 +37,7 @@ type Service struct {
 	Homes    *cluster.HomeKeeper
 
 	Control *control.Control
-	// Since is when its configuration was taken up.
+	// Since is when its configuration was loaded.
 	Since time.Time
 
 	ctx                context.Context

@@ -16,10 +16,10 @@ import (
 )
 
 const (
-	// A text is taken up once two readings this far apart agree, since half a file can be a valid one.
+	// The file is reloaded once two reads this far apart agree, since a half-written file can be valid.
 	reloadInterval = 500 * time.Millisecond
-	// A request waits this long for a changed file to be taken up or rejected.
-	reloadPatience = 5 * time.Second
+	// A request waits this long for a changed file to be reloaded or rejected.
+	reloadTimeout = 5 * time.Second
 )
 
 // Supervisor runs one Service at a time, and replaces it when the configuration file changes.
@@ -57,7 +57,7 @@ func Supervise(ctx context.Context, configPath string, options control.Options) 
 			file := s.service.file
 			text, err := file.read()
 			if err != nil {
-				return false, notTakenUp(err)
+				return false, notReloaded(err)
 			}
 			steady := text == previous
 			if previous = text; steady && text != file.running {
@@ -109,10 +109,10 @@ func checkLiveMoves(ctx context.Context, c *cluster.Cluster) error {
 
 // With runs work with the current service. Its context ends when that service does.
 func (s *Supervisor) With(ctx context.Context, work func(context.Context, *Service)) {
-	deadline := time.Now().Add(reloadPatience)
+	deadline := time.Now().Add(reloadTimeout)
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	for errors.Is(s.service.Outdated(), errUnjudged) && time.Now().Before(deadline) && ctx.Err() == nil {
+	for errors.Is(s.service.Outdated(), errReloading) && time.Now().Before(deadline) && ctx.Err() == nil {
 		s.mu.RUnlock()
 		_ = retry.Sleep(ctx, reloadInterval/10) // the loop's condition sees the end of ctx
 		s.mu.RLock()

@@ -41,7 +41,7 @@ func Table(out io.Writer, rows [][]string) {
 	_ = w.Flush() // a closed output is the reader's choice
 }
 
-// Routes lists routes, or with many of them counts each shard's. Of the unconfirmed shards only the catalog's word is known.
+// Routes lists routes, or with many of them counts each shard's. The routes of an unconfirmed shard come from the catalog alone.
 func Routes(out io.Writer, shards []string, routes []catalog.Route, unconfirmed ...string) {
 	doubt := map[string]string{}
 	for _, shard := range unconfirmed {

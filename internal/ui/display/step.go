@@ -16,7 +16,7 @@ import (
 const rateWindow = 15 * time.Second
 
 // Within the first window, the time left is shown only up to this many times the step's age: small tables end first, and say little of the rest.
-const maxForesight = 10
+const maxForecast = 10
 
 // Step is a stretch of long work as it stands now.
 type Step struct {
@@ -71,7 +71,7 @@ func (s Step) measure(rate float64, age time.Duration) string {
 	if rate <= 0 || s.Done >= s.Total {
 		return text
 	}
-	if age < rateWindow && float64(s.Total-s.Done)/rate > maxForesight*age.Seconds() {
+	if age < rateWindow && float64(s.Total-s.Done)/rate > maxForecast*age.Seconds() {
 		return fmt.Sprintf("%s, %s/s", text, brief(rate))
 	}
 	return fmt.Sprintf("%s, %s/s, %s left", text, brief(rate), roughly(float64(s.Total-s.Done)/rate))

@@ -25,7 +25,7 @@ type verifyRequest struct {
 }
 
 func (s *server) verify(ctx context.Context, r verifyRequest) (detail moveDetail, err error) {
-	c, bucket, _, err := s.aim(ctx, r.goalRequest, goals.Choices{})
+	c, bucket, _, err := s.resolve(ctx, r.goalRequest, goals.Choices{})
 	if err != nil {
 		return detail, err
 	}

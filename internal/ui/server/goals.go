@@ -63,8 +63,8 @@ func (s *server) bucket(ctx context.Context, r bucketRequest) (string, error) {
 	return s.control.Cluster.Canon(ctx, *r.Bucket)
 }
 
-// aim returns a request's bucket and options, and a service that acts only while the bucket is as the request expects.
-func (s *server) aim(ctx context.Context, r goalRequest, choices goals.Choices) (c *goals.Service, bucket string, options catalog.Options, err error) {
+// resolve returns a request's bucket and options, and a service that acts only while the bucket is as the request expects.
+func (s *server) resolve(ctx context.Context, r goalRequest, choices goals.Choices) (c *goals.Service, bucket string, options catalog.Options, err error) {
 	bucket, err = s.bucket(ctx, r.bucketRequest)
 	if err == nil {
 		options, err = choices.Options(asField)
@@ -122,7 +122,7 @@ func (s *server) estimate(r *http.Request) (preview, error) {
 	if err != nil {
 		return preview{}, err
 	}
-	return surveying(r.Context(), &s.surveyor, func() (preview, error) {
+	return sampling(r.Context(), &s.sampler, func() (preview, error) {
 		found, err := estimate.DryRun(r.Context(), s.control.Cluster, estimate.Request{Buckets: []string{bucket}, Target: target, Detach: true})
 		return preview{findingsOf(found.Report), found.Estimate}, err
 	})
@@ -156,7 +156,7 @@ func queue(ctx context.Context, ask func(context.Context, goals.Request) ([]cata
 
 func (s *server) move(ctx context.Context, r moveRequest) (queuedMoves, error) {
 	r.Choices.Reversible = r.Reversible
-	c, bucket, options, err := s.aim(ctx, r.goalRequest, r.Choices)
+	c, bucket, options, err := s.resolve(ctx, r.goalRequest, r.Choices)
 	if err != nil {
 		return queuedMoves{}, err
 	}
@@ -167,7 +167,7 @@ func (s *server) move(ctx context.Context, r moveRequest) (queuedMoves, error) {
 }
 
 func (s *server) cutover(ctx context.Context, r cutoverRequest) (catalog.Move, error) {
-	c, bucket, options, err := s.aim(ctx, r.goalRequest, goals.Choices{PauseChoice: r.PauseChoice, CutoverChoices: r.CutoverChoices})
+	c, bucket, options, err := s.resolve(ctx, r.goalRequest, goals.Choices{PauseChoice: r.PauseChoice, CutoverChoices: r.CutoverChoices})
 	if err != nil {
 		return catalog.Move{}, err
 	}
@@ -176,7 +176,7 @@ func (s *server) cutover(ctx context.Context, r cutoverRequest) (catalog.Move, e
 
 func (s *server) setPaused(paused bool) func(context.Context, goalRequest) (catalog.Move, error) {
 	return func(ctx context.Context, r goalRequest) (catalog.Move, error) {
-		c, bucket, _, err := s.aim(ctx, r, goals.Choices{})
+		c, bucket, _, err := s.resolve(ctx, r, goals.Choices{})
 		if err != nil {
 			return catalog.Move{}, err
 		}
@@ -185,7 +185,7 @@ func (s *server) setPaused(paused bool) func(context.Context, goalRequest) (cata
 }
 
 func (s *server) cancel(ctx context.Context, r goalRequest) (catalog.Move, error) {
-	c, bucket, _, err := s.aim(ctx, r, goals.Choices{})
+	c, bucket, _, err := s.resolve(ctx, r, goals.Choices{})
 	if err != nil {
 		return catalog.Move{}, err
 	}
@@ -194,7 +194,7 @@ func (s *server) cancel(ctx context.Context, r goalRequest) (catalog.Move, error
 
 // A rollback is urgent, so like the command it is admitted at once.
 func (s *server) rollback(ctx context.Context, r rollbackRequest) (queuedMoves, error) {
-	c, bucket, options, err := s.aim(ctx, r.goalRequest, r.Choices)
+	c, bucket, options, err := s.resolve(ctx, r.goalRequest, r.Choices)
 	if err != nil {
 		return queuedMoves{}, err
 	}
@@ -202,7 +202,7 @@ func (s *server) rollback(ctx context.Context, r rollbackRequest) (queuedMoves, 
 }
 
 func (s *server) tune(ctx context.Context, r tuneRequest) (catalog.Move, error) {
-	c, bucket, options, err := s.aim(ctx, r.goalRequest, goals.Choices{PauseChoice: r.PauseChoice, PaceChoices: r.PaceChoices})
+	c, bucket, options, err := s.resolve(ctx, r.goalRequest, goals.Choices{PauseChoice: r.PauseChoice, PaceChoices: r.PaceChoices})
 	if err != nil {
 		return catalog.Move{}, err
 	}

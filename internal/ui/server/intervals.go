@@ -15,7 +15,7 @@ import (
 
 const (
 	// A split or a merge is made within its request, and waits this long for a long transaction.
-	retileTimeout   = 20 * time.Second
+	splitTimeout    = 20 * time.Second
 	listedDecisions = 20
 )
 
@@ -32,16 +32,16 @@ type splitRequest struct {
 	By planner.Measure `json:"by,omitempty"`
 }
 
-func (s *server) split(ctx context.Context, r splitRequest) (buckets.Retiled, error) {
+func (s *server) split(ctx context.Context, r splitRequest) (buckets.Resized, error) {
 	bucket, err := s.bucket(ctx, r.bucketRequest)
 	if err != nil {
-		return buckets.Retiled{}, err
+		return buckets.Resized{}, err
 	}
 	if r.At != nil && r.By != "" {
-		return buckets.Retiled{}, refusal.New(refusal.Usage, "the body has both at and by").Then("keep one of the two")
+		return buckets.Resized{}, refusal.New(refusal.Usage, "the body has both at and by").Then("keep one of the two")
 	}
-	return s.retiling(ctx, func() (buckets.Retiled, error) {
-		return s.control.Buckets.Split(ctx, buckets.SplitRequest{Bucket: bucket, At: r.At, By: cmp.Or(r.By, planner.BySize), Timeout: retileTimeout})
+	return s.splitOrMerge(ctx, func() (buckets.Resized, error) {
+		return s.control.Buckets.Split(ctx, buckets.SplitRequest{Bucket: bucket, At: r.At, By: cmp.Or(r.By, planner.BySize), Timeout: splitTimeout})
 	})
 }
 
@@ -50,25 +50,25 @@ type mergeRequest struct {
 	With *string `json:"with"`
 }
 
-func (s *server) merge(ctx context.Context, r mergeRequest) (buckets.Retiled, error) {
+func (s *server) merge(ctx context.Context, r mergeRequest) (buckets.Resized, error) {
 	bucket, err := s.bucket(ctx, r.bucketRequest)
 	if err != nil {
-		return buckets.Retiled{}, err
+		return buckets.Resized{}, err
 	}
 	if r.With == nil {
-		return buckets.Retiled{}, refusal.New(refusal.Usage, "the body names no neighbour").Then(`add one, as in {"with": "1000..2000"}`)
+		return buckets.Resized{}, refusal.New(refusal.Usage, "the body names no neighbour").Then(`add one, as in {"with": "1000..2000"}`)
 	}
 	neighbour, err := s.control.Cluster.Canon(ctx, *r.With)
 	if err != nil {
-		return buckets.Retiled{}, err
+		return buckets.Resized{}, err
 	}
-	return s.retiling(ctx, func() (buckets.Retiled, error) { return s.control.Buckets.Merge(ctx, bucket, neighbour, retileTimeout) })
+	return s.splitOrMerge(ctx, func() (buckets.Resized, error) { return s.control.Buckets.Merge(ctx, bucket, neighbour, splitTimeout) })
 }
 
-// retiling takes the surveyor's lock, since it may sample, and outdates the sizes that are kept.
-func (s *server) retiling(ctx context.Context, work func() (buckets.Retiled, error)) (buckets.Retiled, error) {
-	return surveying(ctx, &s.surveyor, func() (buckets.Retiled, error) {
-		s.surveyor.until = time.Time{}
+// splitOrMerge takes the sampler's lock, since it may sample, and invalidates the cached sizes.
+func (s *server) splitOrMerge(ctx context.Context, work func() (buckets.Resized, error)) (buckets.Resized, error) {
+	return sampling(ctx, &s.sampler, func() (buckets.Resized, error) {
+		s.sampler.until = time.Time{}
 		return work()
 	})
 }

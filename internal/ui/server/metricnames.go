@@ -55,7 +55,7 @@ var (
 	groupBucketsMetric           = declare("group_buckets", "The group's buckets, by state. A bucket can be in several.", "group", "source", "target", "state")
 )
 
-// progress is that of a move or of a group.
+// progress is the progress of a move or of a group.
 type progress struct {
 	catalog.Group
 	failed bool

@@ -18,21 +18,21 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// Sizes are kept this long, so that open pages cost the shards next to nothing. So is a failure to measure them.
-const sizesLast, sizesFailureLasts = 10 * time.Minute, 30 * time.Second
+// Sizes are cached, so that open pages cost the shards next to nothing. So is a failure to measure them.
+const sizesTTL, sizesFailureTTL = 10 * time.Minute, 30 * time.Second
 
 // Sizes are measured again on request, but not before they are this old.
-const sizesLeast = 10 * time.Second
+const sizesMinAge = 10 * time.Second
 
-// surveyor lets one request at a time sample the shards.
-type surveyor struct {
+// sampler lets one request at a time sample the shards.
+type sampler struct {
 	lock  *semaphore.Weighted
 	sizes sizeList
 	err   error
 	until time.Time
 }
 
-func surveying[T any](ctx context.Context, s *surveyor, work func() (T, error)) (none T, _ error) {
+func sampling[T any](ctx context.Context, s *sampler, work func() (T, error)) (none T, _ error) {
 	if err := s.lock.Acquire(ctx, 1); err != nil {
 		return none, err
 	}
@@ -46,26 +46,27 @@ type sizeList struct {
 }
 
 func (s *server) sizes(r *http.Request) (sizeList, error) {
-	kept := &s.surveyor
-	return surveying(r.Context(), kept, func() (sizeList, error) {
-		again := r.URL.Query().Has("fresh") && (kept.err != nil || time.Since(kept.sizes.MeasuredAt) > sizesLeast)
-		if time.Now().Before(kept.until) && !again && !s.retiledSince(r.Context(), kept.sizes) {
+	kept := &s.sampler
+	return sampling(r.Context(), kept, func() (sizeList, error) {
+		again := r.URL.Query().Has("fresh") && (kept.err != nil || time.Since(kept.sizes.MeasuredAt) > sizesMinAge)
+		if time.Now().Before(kept.until) && !again && !s.splitOrMergedSince(r.Context(), kept.sizes) {
 			return kept.sizes, kept.err
 		}
 		sizes, err := rebalance.Sizes(r.Context(), s.control.Cluster)
 		switch {
 		case err == nil:
-			kept.sizes, kept.err, kept.until = sizeList{time.Now(), sizes}, nil, time.Now().Add(sizesLast)
+			kept.sizes, kept.err, kept.until = sizeList{time.Now(), sizes}, nil, time.Now().Add(sizesTTL)
 		case !errors.Is(r.Context().Err(), context.Canceled): // a client that has left is no failure
-			kept.err, kept.until = err, time.Now().Add(sizesFailureLasts)
+			kept.err, kept.until = err, time.Now().Add(sizesFailureTTL)
 		}
 		return kept.sizes, err
 	})
 }
 
-// retiledSince reports whether some bucket has another name than when it was measured. Others may split all the time, so it says no for a while.
-func (s *server) retiledSince(ctx context.Context, sizes sizeList) bool {
-	if !s.control.Config.Tables.By.Intervals() || sizes.Buckets == nil || time.Since(sizes.MeasuredAt) < sizesFailureLasts {
+// splitOrMergedSince reports whether some bucket has another name than when it was measured.
+// Other processes may split all the time, so recent sizes always count as current.
+func (s *server) splitOrMergedSince(ctx context.Context, sizes sizeList) bool {
+	if !s.control.Config.Tables.By.Intervals() || sizes.Buckets == nil || time.Since(sizes.MeasuredAt) < sizesFailureTTL {
 		return false
 	}
 	routes, _ := s.control.Catalog.Routes(ctx, nil) // without them, the old sizes are the best there are
@@ -126,7 +127,7 @@ func (s *server) planning(ctx context.Context, plan func() (*rebalance.Plan, err
 	if err := s.service.Outdated(); err != nil {
 		return nil, err
 	}
-	return surveying(ctx, &s.surveyor, plan)
+	return sampling(ctx, &s.sampler, plan)
 }
 
 func (s *server) start(ctx context.Context, r rebalanceRequest, planned func([]rebalance.Move) (*rebalance.Plan, error)) (*rebalance.Run, error) {

@@ -89,7 +89,7 @@ type server struct {
 	service  *serve.Service
 	log      zerolog.Logger
 	access   access
-	surveyor surveyor
+	sampler  sampler
 	plans    *plans
 	cleaning atomic.Bool // one cleanup runs at a time
 }
@@ -104,7 +104,7 @@ func (l *Listener) handler(supervisor *serve.Supervisor, logger zerolog.Logger) 
 		mu.Lock()
 		defer mu.Unlock()
 		if served != service {
-			s := &server{control: service.Control, service: service, log: logger, access: l.access, surveyor: surveyor{lock: semaphore.NewWeighted(1)}, plans: shown}
+			s := &server{control: service.Control, service: service, log: logger, access: l.access, sampler: sampler{lock: semaphore.NewWeighted(1)}, plans: shown}
 			served, handler = service, s.handler()
 		}
 		return handler

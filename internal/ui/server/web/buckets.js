@@ -39,18 +39,18 @@ function ListDialog({ search, shard, close }) {
   <//>`;
 }
 
-// retiling offers a bucket's split, and its merge with each neighbour on its shard.
-function retiling({ bucket, shard }, close) {
+// splitAndMerge offers a bucket's split, and its merge with each neighbour on its shard.
+function splitAndMerge({ bucket, shard }, close) {
   const { routes, bucket_by } = state.status, place = routes.findIndex((r) => r.bucket === bucket);
-  const retile = (path, body) => change(path, { bucket, ...body }).then(() => (close(), refresh.routes(), refresh.sizes()));
+  const send = (path, body) => change(path, { bucket, ...body }).then(() => (close(), refresh.routes(), refresh.sizes()));
   const split = () => open(Dialog, {
     title: ["Split ", name(bucket)], label: "Split", children: html`<p>Both parts stay on this shard. No row is touched.</p>`,
     fields: html`<label>The ${bucket_by === "hash" ? "slot" : "key"} where the upper part begins <input name="at" placeholder="where it halves the size" autocomplete="off" /></label>`,
-    submit: ({ at }) => retile("split", { at: at.value || undefined }),
+    submit: ({ at }) => send("split", { at: at.value || undefined }),
   });
   const merge = (other) => () => open(Dialog, {
     title: ["Merge ", name(bucket), " and ", name(other)], label: "Merge", children: html`<p>They become one bucket. No row is touched.</p>`,
-    submit: () => retile("merge", { with: other }),
+    submit: () => send("merge", { with: other }),
   });
   const neighbours = [routes[place - 1], routes[place + 1]].filter((other) => place >= 0 && other?.shard === shard);
   return html`<div class="buttons">${button("Split", split)}${neighbours.map((other) => button(["Merge with ", name(other.bucket)], merge(other.bucket)))}</div>`;
@@ -93,7 +93,7 @@ function BucketDialog({ written, close }) {
       [state.sizes ? `size at ${timeOfDay(state.measuredAt)}` : "size", sizeText(bucket)],
     ])}
     ${!fault && shown.map((move) => html`<${Member} key=${move.id} group=${move.group} id=${move.id} close=${close} />`)}
-    ${route && byIntervals() && !fault && !last?.live && retiling(route, close)}
+    ${route && byIntervals() && !fault && !last?.live && splitAndMerge(route, close)}
     ${to && html`
       ${!estimating ? html`<p>${button("Estimate", () => setEstimating(true))} <span class="dim">the disk, WAL, time and pause of this move</span></p>`
         : preview.value ? estimated(preview.value.estimate) : waiting(preview, "Reading the bucket's rows…")}

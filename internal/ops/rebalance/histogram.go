@@ -26,28 +26,28 @@ type weight struct {
 	last   int // see decoder.Rate
 }
 
-// spread is weights in the order of their points.
-type spread []weight
+// histogram is the weights of keys, in the order of their points.
+type histogram []weight
 
-func (s spread) sort() {
+func (s histogram) sort() {
 	slices.SortFunc(s, func(a, b weight) int { return a.point.Compare(b.point) })
 }
 
-func (s spread) within(i keyspace.Interval) spread {
+func (s histogram) within(i keyspace.Interval) histogram {
 	from := func(p keyspace.Point) int {
 		return sort.Search(len(s), func(n int) bool { return !s[n].point.Before(p) })
 	}
 	return s[from(i.Lo):from(i.Hi)]
 }
 
-func (s spread) total() (sum float64) {
+func (s histogram) total() (sum float64) {
 	for _, w := range s {
 		sum += w.amount
 	}
 	return sum
 }
 
-func (s spread) latest() (last int) {
+func (s histogram) latest() (last int) {
 	for _, w := range s {
 		last = max(last, w.last)
 	}
@@ -55,7 +55,7 @@ func (s spread) latest() (last int) {
 }
 
 // byPoint adds up the weights of each point, and keeps the key of the heaviest.
-func (s spread) byPoint() (points spread) {
+func (s histogram) byPoint() (points histogram) {
 	var heaviest float64
 	for _, w := range s {
 		if len(points) == 0 || points[len(points)-1].point != w.point {
@@ -71,7 +71,7 @@ func (s spread) byPoint() (points spread) {
 }
 
 // quantiles returns the points below which those fractions of the total lie, as nearly as there are any. The fractions rise.
-func (s spread) quantiles(fractions ...float64) (points []keyspace.Point) {
+func (s histogram) quantiles(fractions ...float64) (points []keyspace.Point) {
 	s = s.byPoint()
 	total, below := s.total(), 0.0
 	for n, w := range s {
@@ -98,7 +98,7 @@ type Cut struct {
 }
 
 // cut chooses points in an interval, for which s has the bytes or the writes.
-func (s spread) cut(space keyspace.Space, i keyspace.Interval, by planner.Measure, fractions ...float64) Cut {
+func (s histogram) cut(space keyspace.Space, i keyspace.Interval, by planner.Measure, fractions ...float64) Cut {
 	name := refusal.Arg(i.String())
 	if len(s) == 0 {
 		return Cut{Note: fmt.Sprintf("bucket %s shows no %s", name, map[planner.Measure]string{planner.BySize: "rows", planner.ByLoad: "writes"}[by])}
@@ -116,7 +116,7 @@ func (s spread) cut(space keyspace.Space, i keyspace.Interval, by planner.Measur
 		return Cut{Note: note + ", and cannot be divided"}
 	}
 	points := s.quantiles(fractions...)
-	if below := s.within(keyspace.Interval{Lo: i.Lo, Hi: points[0]}); by == planner.ByLoad && movesOn(below, s, fractions[0]) {
+	if below := s.within(keyspace.Interval{Lo: i.Lo, Hi: points[0]}); by == planner.ByLoad && followsRisingKeys(below, s, fractions[0]) {
 		return Cut{Note: fmt.Sprintf("the writes of bucket %s always go to the highest keys, so no split would spread them", name)}
 	}
 	return Cut{Points: points}
@@ -125,26 +125,26 @@ func (s spread) cut(space keyspace.Space, i keyspace.Interval, by planner.Measur
 // Fewer keys than this say nothing of a trend.
 const minTrend = 20
 
-// movesOn reports whether the keys below a point were written only while the writes passed through them.
-func movesOn(below, all spread, fraction float64) bool {
+// followsRisingKeys reports whether the keys below a point were written only early in the measurement, as with a serial key.
+func followsRisingKeys(below, all histogram, fraction float64) bool {
 	return len(below) >= minTrend && float64(below.latest()) < (1+fraction)/2*float64(all.latest())
 }
 
 // A range of up to this many rows in all is read whole where an index finds it, since a sample of a large table would miss it.
 const maxExactRows = 100_000
 
-// weigh returns the bytes of each key of an interval, from a sample of about sampleBytes of all tables together.
-func weigh(ctx context.Context, c *cluster.Cluster, owner, bucket string) (spread, error) {
+// keySizes returns the bytes of each key of an interval, from a sample of about sampleBytes of all tables together.
+func keySizes(ctx context.Context, c *cluster.Cluster, owner, bucket string) (histogram, error) {
 	shard, err := c.Shard(ctx, owner)
 	if err != nil {
 		return nil, err
 	}
-	return sample(ctx, c, shard, func(ctx context.Context, db pg.Querier, layout *schema.Layout) (spread, error) {
-		return weighKeys(ctx, c, db, layout, bucket)
+	return sample(ctx, c, shard, func(ctx context.Context, db pg.Querier, layout *schema.Layout) (histogram, error) {
+		return measureKeys(ctx, c, db, layout, bucket)
 	})
 }
 
-func weighKeys(ctx context.Context, c *cluster.Cluster, db pg.Querier, layout *schema.Layout, bucket string) (sizes spread, err error) {
+func measureKeys(ctx context.Context, c *cluster.Cluster, db pg.Querier, layout *schema.Layout, bucket string) (sizes histogram, err error) {
 	rows, tables := c.Scope(bucket), max(1, len(layout.Moving))
 	byKey := func(t *schema.Table, alias string) (where, by string) {
 		return rows.Column(t, alias), tenancy.BucketOf(t, alias)
@@ -172,7 +172,7 @@ func weighKeys(ctx context.Context, c *cluster.Cluster, db pg.Querier, layout *s
 	return sizes, nil
 }
 
-// Halve finds where to split a bucket by size, or by load after a look at the stream.
+// Halve finds where to split a bucket by size, or by the writes that the stream shows during look.
 func Halve(ctx context.Context, c *cluster.Cluster, bucket string, by planner.Measure, look time.Duration) (Cut, error) {
 	if err := checkLook(look); err != nil {
 		return Cut{}, err
@@ -185,12 +185,12 @@ func Halve(ctx context.Context, c *cluster.Cluster, bucket string, by planner.Me
 	if err != nil {
 		return Cut{}, err
 	}
-	var s spread
+	var s histogram
 	switch by {
 	case planner.BySize:
-		s, err = weigh(ctx, c, owner.Owner, bucket)
+		s, err = keySizes(ctx, c, owner.Owner, bucket)
 	case planner.ByLoad:
-		s, err = lookAt(ctx, c, shard, cmp.Or(look, DefaultLook))
+		s, err = writeRates(ctx, c, shard, cmp.Or(look, DefaultLook))
 	default:
 		return Cut{}, refusal.New(refusal.Usage, "cannot split by %s", refusal.Arg(string(by))).Then("give size or load")
 	}
