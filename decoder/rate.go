@@ -65,7 +65,9 @@ func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster 
 	}
 	var began, ended time.Time
 	var until string
-	err = conn.QueryRow(ctx, `SELECT clock_timestamp() FROM pg_create_logical_replication_slot($1, 'pgoutput', true)`, name).Scan(&began)
+	// The lock and the publication belong to one database. Slot names belong to the server, which other shards may share.
+	temporary := fmt.Sprint(name, "_", conn.PgConn().PID())
+	err = conn.QueryRow(ctx, `SELECT clock_timestamp() FROM pg_create_logical_replication_slot($1, 'pgoutput', true)`, temporary).Scan(&began)
 	if err == nil {
 		err = retry.Sleep(ctx, window)
 	}
@@ -82,7 +84,7 @@ func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster 
 	var data []byte
 	rows, _ := conn.Query(ctx, `
 		SELECT data FROM pg_logical_slot_peek_binary_changes($1, $2::text::pg_lsn, $3, 'proto_version', '1', 'publication_names', $4)`,
-		name, until, maxLookChanges, name)
+		temporary, until, maxLookChanges, name)
 	tag, err := pgx.ForEachRow(rows, []any{&data}, func() error { return t.take(data) })
 	if err != nil {
 		return nil, err
@@ -93,11 +95,11 @@ func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster 
 	for value, count := range t.counts {
 		t.counts[value] = Rate{count.PerSecond / max(ended.Sub(began), time.Millisecond).Seconds(), count.Last}
 	}
-	_, err = conn.Exec(ctx, `SELECT pg_drop_replication_slot($1)`, name)
+	_, err = conn.Exec(ctx, `SELECT pg_drop_replication_slot($1)`, temporary)
 	return t.counts, err
 }
 
-// LookSlot names the slot and the publication of Rates.
+// LookSlot names the publication of Rates, and begins the name of its slot.
 func LookSlot(cluster string) Slot { return Slot(SlotPrefix(cluster) + "look") }
 
 // dropperSQL waits for a look's lock, and then drops the publication if it is still there. It does so in the steps of DropPublication.

@@ -33,6 +33,13 @@ func TestADumpIsOfTheOwnerAtOneInstant(t *testing.T) {
 	s.wantRows(c.DB("s1"), map[string]string{"a": "id > 0", "b": "id > 0"})
 }
 
+func TestADumpSaysHowManyRowsItHas(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, pgtest.Options{}, plainTables, plainRows+"; INSERT INTO a VALUES (4, 1, '')")
+	c.Run("dump", "4").Expect(refusal.Done, ": 1 row, ")
+	c.Run("dump", "3").Expect(refusal.Done, ": 600 rows, ")
+}
+
 func TestAMigrationAfterTheSnapshotCannotFalsifyADump(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, pgtest.Options{}, plainTables+`;

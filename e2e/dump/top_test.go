@@ -50,6 +50,22 @@ func TestTopRanksBucketsOnTheirOwners(t *testing.T) {
 	c.AssertNoLeftovers()
 }
 
+func TestLoadIsMeasuredOnShardsThatShareAServer(t *testing.T) {
+	t.Parallel()
+	c := pgtest.New(t, pgtest.Options{Shards: []string{"s0"}})
+	c.DB("s0").Exec("CREATE DATABASE neighbour")
+	neighbour := *c.DB("s0")
+	neighbour.URL += "&dbname=neighbour"
+	c.AddShard("s1", &neighbour)
+	c.ExecAll(plainTables)
+	c.DB("s0").Exec(plainRows)
+	c.Init()
+	if ranking := rank(c, "--by", "load", "--look", "1s"); ranking.Total != 3 || ranking.Buckets[0].WritesPerSecond == nil {
+		t.Errorf("top gives %+v", ranking)
+	}
+	c.AssertNoLeftovers()
+}
+
 func TestAKilledTopLeavesNothing(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, pgtest.Options{}, plainTables, plainRows)
