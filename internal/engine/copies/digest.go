@@ -114,7 +114,7 @@ func (c Copy) readParts(ctx context.Context, parts []*part, list bool) (*Reading
 	for _, bucket := range c.Scope.Buckets() {
 		r.Digests[bucket] = Digests{}
 	}
-	return r, pace.Each(ctx, c.Gate, bundles(r.parts), func(ctx context.Context, parts []*part) (int64, error) {
+	return r, pace.EachRead(ctx, c.Gate, bundles(r.parts), volumeOf, func(ctx context.Context, parts []*part) (int64, error) {
 		if !list {
 			return 0, c.digest(ctx, r, parts)
 		}
@@ -128,6 +128,13 @@ func (c Copy) readParts(ctx context.Context, parts []*part, list bool) (*Reading
 		}
 		return 0, nil
 	})
+}
+
+func volumeOf(parts []*part) (bytes int64) {
+	for _, p := range parts {
+		bytes += p.Volume()
+	}
+	return bytes
 }
 
 func bundles(parts []*part) [][]*part {

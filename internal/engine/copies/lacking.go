@@ -110,7 +110,7 @@ func (c Copy) scan(ctx context.Context, t *schema.Table, values, where string, e
 		return err
 	}
 	var mu sync.Mutex
-	return pace.Each(ctx, c.Gate, pieces, func(ctx context.Context, p copier.Piece) (int64, error) {
+	return pace.EachRead(ctx, c.Gate, pieces, copier.Piece.Volume, func(ctx context.Context, p copier.Piece) (int64, error) {
 		var f pipeline.Pipeline
 		f.Once(fmt.Sprintf("SELECT %s, %s FROM %s t WHERE %s AND %s", c.Scope.Name(t, "t"), values, t.From(), c.Scope.InRange(p.Range, "t"), where)).
 			About(t).Scan(func(row pipeline.Row) error {

@@ -215,14 +215,6 @@ func (g *Gate) Pass(ctx context.Context, bytes int64, took time.Duration) error 
 	return nil
 }
 
-// Turn makes a worker with a large piece wait for any other, if the limits are gentle.
-func (g *Gate) Turn(ctx context.Context, bytes int64) (done func(), err error) {
-	if bytes < largePiece || !g.Limits().Gentle {
-		return func() {}, nil
-	}
-	return func() { g.turn.Release(1) }, g.turn.Acquire(ctx, 1)
-}
-
 // ErrPaused breaks a long piece off. To hold it up instead would keep its snapshot, and so hold back vacuum, for as long as the pause lasts.
 var ErrPaused = errors.New("the move is paused")
 
@@ -287,4 +279,17 @@ func Each[T any](ctx context.Context, g *Gate, items []T, work func(ctx context.
 		return err
 	}
 	return context.Cause(ctx)
+}
+
+// EachRead is Each for work that reads rows, about as many bytes as volume says. If the limits are gentle, large pieces go one at a time.
+func EachRead[T any](ctx context.Context, g *Gate, items []T, volume func(T) int64, work func(ctx context.Context, item T) (int64, error)) error {
+	return Each(ctx, g, items, func(ctx context.Context, item T) (int64, error) {
+		if volume(item) >= largePiece && g.Limits().Gentle {
+			if err := g.turn.Acquire(ctx, 1); err != nil {
+				return 0, err
+			}
+			defer g.turn.Release(1)
+		}
+		return work(ctx, item)
+	})
 }

@@ -146,19 +146,15 @@ func TestOnlyLargePiecesTakeTurnsAndOnlyIfGentle(t *testing.T) {
 		bytes  int64
 		waits  bool
 	}{{true, largePiece, true}, {true, largePiece - 1, false}, {false, largePiece, false}} {
-		g := New(Limits{Workers: 4, Gentle: c.gentle})
-		done, err := g.Turn(t.Context(), largePiece)
-		if err != nil {
-			t.Fatal(err)
-		}
-		ctx, cancel := context.WithTimeout(t.Context(), pollInterval)
-		if _, err := g.Turn(ctx, c.bytes); (err != nil) != c.waits {
-			t.Errorf("%+v: %v", c, err)
-		}
-		cancel()
-		done()
-		if _, err := g.Turn(t.Context(), c.bytes); err != nil {
-			t.Errorf("%+v, after the first: %v", c, err)
-		}
+		synctest.Test(t, func(t *testing.T) {
+			g, began := New(Limits{Workers: 4, Gentle: c.gentle}), time.Now()
+			err := EachRead(t.Context(), g, []int64{largePiece, c.bytes}, func(bytes int64) int64 { return bytes }, func(context.Context, int64) (int64, error) {
+				time.Sleep(time.Second)
+				return 0, nil
+			})
+			if took := time.Since(began); err != nil || (took > time.Second) != c.waits {
+				t.Errorf("%+v: took %s: %v", c, took, err)
+			}
+		})
 	}
 }

@@ -57,7 +57,7 @@ func (r *Replica) Copy(ctx context.Context) error {
 		level, chunks = chunks[:end], chunks[end:]
 		left := slices.DeleteFunc(slices.Clone(level), func(k *tablesync.Chunk) bool { return k.Done })
 		plain := func(k *tablesync.Chunk) bool { return !k.ByDiff && k.Table.Follows == nil }
-		if err := pace.Each(ctx, r.cfg.Gate, r.bundles(left, plain), r.copyBundle); err != nil {
+		if err := pace.EachRead(ctx, r.cfg.Gate, r.bundles(left, plain), bundle.volume, r.copyBundle); err != nil {
 			return err
 		}
 		if err := r.buildIndexes(ctx); err != nil {
@@ -172,11 +172,6 @@ func (r *Replica) copyBundle(ctx context.Context, chunks bundle) (uncharged int6
 
 func (r *Replica) copyChunk(ctx context.Context, k *tablesync.Chunk) (uncharged int64, err error) {
 	cfg := r.cfg
-	done, err := cfg.Gate.Turn(ctx, k.Volume())
-	if err != nil {
-		return 0, err
-	}
-	defer done()
 	defer r.deferred.begin(k)()
 	if !k.ByDiff {
 		uncharged, err = r.load(ctx, bundle{k})

@@ -14,6 +14,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/engine/tablesync"
 	"github.com/bucketshift/bucketshift/internal/retry"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 	"github.com/bucketshift/bucketshift/verify"
 )
@@ -78,7 +79,7 @@ func (r *Replica) Repair(ctx context.Context) (int64, error) {
 		return 0, err
 	}
 	var repaired atomic.Int64
-	err = pace.Each(ctx, r.cfg.Gate, chunks, func(ctx context.Context, k *tablesync.Chunk) (int64, error) {
+	err = pace.EachRead(ctx, r.cfg.Gate, chunks, (*tablesync.Chunk).Volume, func(ctx context.Context, k *tablesync.Chunk) (int64, error) {
 		queued, err := r.queueDifferences(ctx, k)
 		repaired.Add(queued)
 		return 0, err
@@ -109,7 +110,7 @@ func (r *Replica) Compare(ctx context.Context, all bool) (p Proof, err error) {
 			return nil
 		}
 		// With the attempt's own context: one range that has filled the report must not cut another's write short.
-		compared <- pace.Each(ctx, r.cfg.Gate, r.bundles(chunks, tablesync.All), func(_ context.Context, some bundle) (int64, error) {
+		compared <- pace.EachRead(ctx, r.cfg.Gate, r.bundles(chunks, tablesync.All), bundle.volume, func(_ context.Context, some bundle) (int64, error) {
 			return 0, r.compareBundle(ctx, some, pressing)
 		})
 		return nil
@@ -150,16 +151,8 @@ func (r *Replica) closeGap(ctx context.Context) error {
 
 func (r *Replica) compareBundle(ctx context.Context, chunks bundle, pressing chan<- struct{}) error {
 	cfg := r.cfg
-	done, err := cfg.Gate.Turn(ctx, chunks.volume())
-	if err != nil {
-		return err
-	}
-	defer done()
-	ranges := make([]schema.Range, len(chunks))
-	for i, k := range chunks {
-		ranges[i] = k.Range
-	}
-	err = r.verifier.Lacking(ctx, cfg.Target.Bulk, ranges, func(view *schema.Table, keys []change.Key) error {
+	ranges := seq.Map(chunks, func(k *tablesync.Chunk) schema.Range { return k.Range })
+	err := r.verifier.Lacking(ctx, cfg.Target.Bulk, ranges, func(view *schema.Table, keys []change.Key) error {
 		return r.copyReferred(ctx, change.Keys{view: keys}, pressing)
 	})
 	if err != nil {
