@@ -49,12 +49,14 @@ func measureCatchUp(ctx context.Context, l *lab, keys int64, out *section) error
 				if err != nil {
 					return err
 				}
-				var took time.Duration
+				var took, sending time.Duration
 				err = within(ctx, l.Limit, func(ctx context.Context) error {
 					return f.resume(ctx, func(ctx context.Context) error {
 						began := time.Now()
 						at, err := arrived(ctx)
-						took = at.Sub(began)
+						if took = at.Sub(began); err == nil {
+							sending, err = o.backendsCPU(ctx, "backend_type", "walsender")
+						}
 						return err
 					})
 				})
@@ -62,6 +64,9 @@ func measureCatchUp(ctx context.Context, l *lab, keys int64, out *section) error
 					return err
 				}
 				out.add(catchUp, "transactions/s", who, float64(l.Backlog)/took.Seconds())
+				if sending > 0 {
+					out.add("the most that the source's walsender could send, by its CPU time", "transactions/s", who, float64(l.Backlog)/sending.Seconds())
+				}
 			}
 			return nil
 		})

@@ -60,5 +60,13 @@ func measurePinned(ctx context.Context, l *lab, out *section) (err error) {
 	if err := all[:1].pinProcess(); err != nil {
 		return err
 	}
-	return out.inTurns(l.Rounds, designs, func(who contender) error { return own.whileInSync(ctx, who, out) })
+	const atRest contender = "bucketshift, with no move"
+	return out.inTurns(l.Rounds, []contender{ours, triggers, atRest}, func(who contender) error {
+		if who != atRest {
+			return own.whileInSync(ctx, who, out)
+		}
+		return own.withDesign(ctx, ours, l.SmallRows, func(ctx context.Context, s *site, d design) error {
+			return s.flatOut(ctx, d.write, who, s.checkOwners, out)
+		})
+	})
 }
