@@ -36,20 +36,13 @@ type backend struct {
 	parametersChanged bool
 	settings          map[string]string // the session's, as of when it was last here
 	prepared          map[string]*prepared
+	deallocations     int  // the session's count, as of when prepared was last compared with the session's
 	used              bool // it has run a statement since it was last inspected
 	drewValues        bool // it has run a write, which may have called nextval
 	oldSequences      bool // currval would return what was drawn before the session left
 }
 
-// connect opens the session's connection to a shard.
-func (s *session) connect(shard *shard) (*backend, error) {
-	b, err := s.open(shard)
-	if err == nil {
-		s.backends = append(s.backends, b)
-	}
-	return b, err
-}
-
+// open logs in to a shard. It changes nothing in the session, so another goroutine may call it.
 func (s *session) open(shard *shard) (*backend, error) {
 	server, err := s.proxy.dial(s.life, shard, s.login, nil)
 	if err == nil {

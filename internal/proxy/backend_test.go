@@ -40,7 +40,7 @@ func TestASlowLoginToAShardLosesNoAnswer(t *testing.T) {
 		return &slowStartup{Conn: conn}, err
 	}
 	p := &Proxy{loopback: true, metrics: newMetrics()}
-	p.layout.Store(newLayout(cfg, nil))
+	p.layout.Store(newLayout(cfg, &layout{}))
 	s := newSession(t.Context(), p, nil)
 	s.login = credentials{user: server.User, password: config.Secret(server.Password)}
 	b, err := s.open(p.layout.Load().shards[0])

@@ -22,7 +22,8 @@ type step struct {
 	textAt   int                // where it begins in what was sent
 	answered bool               // the client has had its answer, or for a Query its RowDescription
 
-	before preface
+	onlyReads bool // it and all later steps of its transaction are known not to write
+	before    preface
 }
 
 func (st *step) describesPortal() bool { return st.message[wire.HeaderSize] == 'P' }

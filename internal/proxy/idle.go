@@ -13,7 +13,7 @@ func (s *session) awaitClient() error {
 		return err
 	}
 	for {
-		if s.setIdle(true); s.proxy.stopping.Load() {
+		if s.idle.Store(true); s.proxy.stopping.Load() {
 			return errShutdown
 		}
 		stop := func() {}
@@ -21,7 +21,7 @@ func (s *session) awaitClient() error {
 			stop = s.watchBackend()
 		}
 		_, err := s.in.Peek(1)
-		s.setIdle(false)
+		s.idle.Store(false)
 		stop()
 		switch {
 		case s.proxy.stopping.Load():
@@ -35,19 +35,12 @@ func (s *session) awaitClient() error {
 	}
 }
 
-func (s *session) setIdle(idle bool) {
-	s.idleLock.Lock()
-	defer s.idleLock.Unlock()
-	s.idle = idle
-}
-
 // Setting a deadline fails only on a closed connection, whose next read says so.
 
+// interruptIfIdle is called once the proxy is stopping. A session that has just woken up sees that, and ends anyway.
 func (s *session) interruptIfIdle() {
-	s.idleLock.Lock()
-	defer s.idleLock.Unlock()
-	if s.idle {
-		_ = s.socket.SetReadDeadline(time.Now())
+	if s.idle.Load() {
+		_ = s.socket.SetReadDeadline(time.Now()) // this fails only on a closed connection, whose next read says so
 	}
 }
 

@@ -36,9 +36,9 @@ func (s *session) logIn(parameters map[string]string) error {
 	l := s.proxy.layout.Load()
 	var failure error
 	for _, shard := range l.likelyUpFirst(l.shard(s.proxy.routes.Get(s.databaseKey).Shard)) {
-		b, err := s.connect(shard)
+		b, err := s.open(shard)
 		if err == nil {
-			s.current = b
+			s.current, s.backends = b, []*backend{b}
 			return s.greet()
 		}
 		if failure = cmp.Or(failure, err); !unreachable(err) {

@@ -39,18 +39,17 @@ type need struct {
 type planner struct {
 	plan
 	*session
-	t         transaction
-	readsFrom int  // the steps from here to the transaction's end only read
-	placed    bool // an earlier step depends on the shard
-	guarded   bool
-	wrote     bool
+	t       transaction
+	placed  bool // an earlier step depends on the shard
+	guarded bool
+	wrote   bool
 
 	addsPrepared, addsBytes int
 }
 
 // plan takes the first n steps, or fewer. It changes nothing but their prefaces.
 func (s *session) plan(steps []step, n int) plan {
-	p := planner{session: s, t: s.tx, plan: plan{length: n, shard: s.current.shard}, readsFrom: readsFrom(steps, n)}
+	p := planner{session: s, t: s.tx, plan: plan{length: n, shard: s.current.shard}}
 	if next := s.proxy.layout.Load().shard(s.search.Next.Shard); next != nil && s.search.key == "" && s.search.failure == nil {
 		p.shard = next
 	}
@@ -83,19 +82,17 @@ func (st *step) applies() bool {
 	return st.kind == 'Q' || st.kind == 'F' || st.kind == 'B' && needsKey || st.kind == 'E' && !needsKey
 }
 
-func readsFrom(steps []step, n int) int {
-	if last := steps[n-1].kind; n < len(steps) || last != 'S' && last != 'Q' {
-		return n
-	}
+// markReads sets onlyReads in the first n steps. Unless the batch ends with them, a write may still follow.
+func markReads(steps []step, n int) {
+	last := steps[n-1].kind
+	reads := n == len(steps) && (last == 'S' || last == 'Q')
 	for i := n - 1; i >= 0; i-- {
 		if p := steps[i].portal; p != nil {
 			q := p.statement
-			if q.Kind != sqltext.Read && q.Kind != sqltext.Show && q.Kind != sqltext.Set || p.mayWrite || q.ReadOnly == sqltext.Off {
-				return i + 1
-			}
+			reads = reads && (q.Kind == sqltext.Read || q.Kind == sqltext.Show || q.Kind == sqltext.Set) && !p.mayWrite && q.ReadOnly != sqltext.Off
 		}
+		steps[i].onlyReads = reads
 	}
-	return 0
 }
 
 // place fits the step into the plan, and reports whether the plan goes on after it.
@@ -169,7 +166,7 @@ func (p *planner) need(steps []step, i int) (n need) {
 	case st.kind == 'B', st.kind == 'Q', st.kind == 'F':
 		guarded := p.located && (st.kind != 'B' || !p.t.hasRead) // a guard's own round trip covers only the first statement
 		if n.refusal = p.refusal(st.portal); n.refusal == nil && st.portal.statement.Kind <= sqltext.Read && !p.t.failed && !guarded {
-			n = p.needToRun(st, i >= p.readsFrom)
+			n = p.needToRun(st)
 		}
 	case st.statement != nil && !p.t.failed && !isBoundNext(steps, i):
 		n = p.needToPrepare(st.statement.sql)
@@ -177,13 +174,11 @@ func (p *planner) need(steps []step, i int) (n need) {
 	return n
 }
 
+// isBoundNext reports whether a Bind of the step's statement follows, with at most a Describe in between.
 func isBoundNext(steps []step, i int) bool {
-	for _, next := range steps[i+1 : min(i+3, len(steps))] {
-		if next.kind == 'B' && next.statement == steps[i].statement {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(steps[i+1:min(i+3, len(steps))], func(next step) bool {
+		return next.kind == 'B' && next.statement == steps[i].statement
+	})
 }
 
 var errTooManyPrepared = newProblem(codeLimit, "the session is at bucketshift proxy's limit of %d prepared statements, or %d MB of them",
@@ -205,7 +200,7 @@ func (p *planner) refusal(portal *portal) *problem {
 	case p.t.failed:
 	case q.TwoKeys:
 		return newProblem(codeNoKey, "the statement's comments name more than one key")
-	case q.Kind == sqltext.Savepoint && len(p.t.savepoints) >= maxSavepoints:
+	case q.Kind == sqltext.Savepoint && p.t.savepoint.depth() >= maxSavepoints:
 		return newProblem(codeLimit, "the transaction is at bucketshift proxy's limit of %d savepoints", maxSavepoints).hint("Release them.")
 	case portal.defines != nil && !p.hasRoomFor(portal.defines):
 		return errTooManyPrepared
@@ -226,7 +221,7 @@ func (p *planner) keyOf(own string) (g guard, unsure bool) {
 	return g, p.t.keyUnsure && p.t.named == ""
 }
 
-func (p *planner) needToRun(st *step, onlyReads bool) (n need) {
+func (p *planner) needToRun(st *step) (n need) {
 	t, q, l := &p.t, st.portal.statement, p.proxy.layout.Load()
 	g, unsure := p.keyOf(cmp.Or(st.portal.enters, st.portal.key))
 	n.unsure, n.key = unsure, g.key
@@ -251,7 +246,7 @@ func (p *planner) needToRun(st *step, onlyReads bool) (n need) {
 	// enter is left out only if the whole transaction is known to only read. At READ COMMITTED each of its statements
 	// then passes the guard, and the transaction follows a move. If it could not, it holds the cutover off instead.
 	switch g.mode = checkRead; {
-	case onlyReads && !t.block && !t.wrapped:
+	case st.onlyReads && !t.block && !t.wrapped:
 	case !p.readOnly(t):
 		g.mode = lockForWrite
 	case !p.oneSnapshot(t) && (q.Kind != sqltext.Read || q.Opaque || st.portal.partial || t.anchored) && !t.hasEntered(g.key, lockOnly):

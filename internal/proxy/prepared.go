@@ -66,6 +66,7 @@ func (s *session) remember(p *prepared) {
 func (s *session) forget(name string) {
 	if p := s.prepared[name]; p != nil && name != "" {
 		s.preparedBytes -= p.size()
+		s.deallocations++
 	}
 	delete(s.prepared, name)
 }
@@ -107,8 +108,8 @@ func (s *session) resolve(steps []step) (n int, err error) {
 	clear(s.pending.statements)
 	clear(s.pending.portals)
 	s.pending.dropsAll = false
-	for i := range steps {
-		st := &steps[i]
+	for last := false; n < len(steps) && !last; n++ {
+		st := &steps[n]
 		if err := s.resolveStep(st); err != nil {
 			return 0, err
 		}
@@ -117,11 +118,9 @@ func (s *session) resolve(steps []step) (n int, err error) {
 		}
 		switch q := st.portal.statement; {
 		case q.CopiesIn && st.kind == 'E':
-			return i + 1, nil
+			last = true
 		case q.Kind == sqltext.Commit, q.Kind == sqltext.Rollback, q.Kind == sqltext.DiscardAll:
-			if i+1 < len(steps) && steps[i+1].kind != 'S' {
-				return i + 1, nil
-			}
+			last = n+1 < len(steps) && steps[n+1].kind != 'S'
 		case q.Kind == sqltext.DeallocateAll:
 			clear(s.pending.statements)
 			s.pending.dropsAll = true
@@ -129,7 +128,8 @@ func (s *session) resolve(steps []step) (n int, err error) {
 			s.pending.statements[q.Name] = st.portal.defines
 		}
 	}
-	return len(steps), nil
+	markReads(steps, n)
+	return n, nil
 }
 
 var (

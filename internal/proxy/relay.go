@@ -37,7 +37,7 @@ type exchange struct {
 const concurrentWrite = 16 << 10
 
 // relay sends a plan, passes its answers on, and returns how many steps are over.
-func (s *session) relay(steps []step, p *plan) (done int, err error) {
+func (s *session) relay(steps []step, p *plan, resolved int) (done int, err error) {
 	b := s.current
 	s.encode(steps, p)
 	x := exchange{session: s, b: b, steps: steps, plan: p, sent: b.out.Bytes}
@@ -65,7 +65,9 @@ func (s *session) relay(steps []step, p *plan) (done int, err error) {
 	case failure != nil:
 		return x.failed(failure)
 	}
-	return x.succeeded()
+	done, err = x.succeeded()
+	s.resolved = max(resolved-done, 0)
+	return done, err
 }
 
 func (x *exchange) stopWriters() {

@@ -9,7 +9,7 @@ import (
 // run carries out a batch. Most take one round trip. One takes more if it goes on after its transaction's end, if a
 // guard refuses, or if only the server knows the key.
 func (s *session) run(steps []step) error {
-	s.search, s.located = search{}, false
+	s.search, s.located, s.resolved = search{}, false, 0
 	for len(steps) > 0 {
 		if s.skipping { // up to a Sync, which can only be the last
 			if steps = steps[len(steps)-1:]; steps[0].kind != 'S' {
@@ -32,15 +32,19 @@ func (s *session) attempt(steps []step) (done int, err error) {
 			return 0, err
 		}
 	}
-	n, err := s.resolve(steps)
-	if err != nil {
-		return 0, err
+	// A batch may take an attempt for each statement, so the rest of it is resolved again only if something has gone wrong.
+	n := s.resolved
+	if s.resolved = 0; n == 0 {
+		if n, err = s.resolve(steps); err != nil {
+			return 0, err
+		}
 	}
 	if s.holdBegin(steps) {
 		return len(steps), s.sendReady()
 	}
 	p := s.plan(steps, n)
 	if p.length == 0 {
+		s.resolved = n
 		return 0, s.askKey()
 	}
 	if arrived, err := s.goTo(&p); !arrived {
@@ -49,7 +53,7 @@ func (s *session) attempt(steps []step) (done int, err error) {
 	if err := s.checkTypes(steps[:p.length]); err != nil {
 		return 0, err
 	}
-	return s.relay(steps, &p)
+	return s.relay(steps, &p, n)
 }
 
 // holdBegin answers a lone BEGIN without a server. It is sent with the next statement, whose key is not known yet.

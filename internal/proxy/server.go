@@ -11,6 +11,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -38,6 +39,7 @@ type Proxy struct {
 	loopback bool
 	tls      *tls.Config
 	metrics  *metrics
+	web      *http.Server
 	guards   map[guardKind]*prepared
 
 	layout atomic.Pointer[layout]
@@ -58,8 +60,8 @@ func Listen(ctx context.Context, cfg *config.Config, options Options) (*Proxy, e
 		options: cfg.Proxy, log: options.Log, routes: route.NewCache(maxRoutes), metrics: newMetrics(),
 		sessions: map[*session]bool{}, byCancel: map[cancelKey]*session{},
 	}
-	p.layout.Store(newLayout(cfg, nil))
-	p.guards = newGuards(cfg.Proxy.Setting)
+	p.layout.Store(newLayout(cfg, &layout{}))
+	p.guards, p.web = newGuards(cfg.Proxy.Setting), newWebServer(p.metrics)
 	if options.Address != "" {
 		p.options.Listen = options.Address
 	}
@@ -94,8 +96,6 @@ func (p *Proxy) Address() string { return p.listener.Addr().String() }
 func (p *Proxy) Serve(ctx context.Context) {
 	life, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
-	web := p.startWeb()
-	defer web.Close()
 	defer context.AfterFunc(ctx, func() { p.listener.Close() })()
 
 	var running sync.WaitGroup
@@ -109,7 +109,7 @@ func (p *Proxy) Serve(ctx context.Context) {
 			continue
 		}
 		if s := newSession(life, p, conn); p.add(s) {
-			running.Go(func() { s.serve(web) })
+			running.Go(s.serve)
 		} else {
 			conn.Close()
 		}

@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgproto3"
@@ -38,10 +39,12 @@ type session struct {
 	settings      settings
 	prepared      map[string]*prepared
 	preparedBytes int
+	deallocations int // of named statements so far
 	portals       map[string]*portal
 	tx            transaction
 	skipping      bool // a message of the extended protocol has failed, so all up to a Sync is ignored
 	located       bool // the next statement has passed its guard in a round trip of its own
+	resolved      int  // how many of the batch's next steps need not be resolved again
 	listens       bool
 	absentType    uint32 // the last one that the shard's catalog did not show to other connections
 	search        search
@@ -60,8 +63,7 @@ type session struct {
 	cancelLock sync.Mutex
 	running    *backend // under cancelLock
 
-	idleLock sync.Mutex
-	idle     bool // under idleLock: it waits for the client, outside a transaction
+	idle atomic.Bool // it waits for the client, outside a transaction
 }
 
 func newSession(life context.Context, p *Proxy, conn net.Conn) *session {
@@ -74,7 +76,7 @@ func newSession(life context.Context, p *Proxy, conn net.Conn) *session {
 	return s
 }
 
-func (s *session) serve(web *web) {
+func (s *session) serve() {
 	defer func() {
 		if cause := recover(); cause != nil { // a fault in one session must not end the others
 			s.proxy.log.Error().Interface("panic", cause).Bytes("stack", debug.Stack()).Msg("a session has failed")
@@ -85,7 +87,7 @@ func (s *session) serve(web *web) {
 		}
 		s.proxy.remove(s)
 	}()
-	err := s.start(web)
+	err := s.start()
 	for err == nil {
 		err = s.serveBatch()
 	}
@@ -101,7 +103,7 @@ func (s *session) serve(web *web) {
 	}
 }
 
-func (s *session) start(web *web) error {
+func (s *session) start() error {
 	if err := s.socket.SetDeadline(time.Now().Add(loginTimeout)); err != nil {
 		return err
 	}
@@ -110,7 +112,7 @@ func (s *session) start(web *web) error {
 	}
 	if first, err := s.in.Peek(4); err == nil && isHTTP(first) {
 		read, _ := s.in.Take(s.in.Buffered()) // this reads nothing more
-		web.handOver(s.socket, read)
+		s.proxy.serveHTTP(s.socket, read)
 		return io.EOF
 	}
 	parameters, err := s.readStartup()

@@ -169,17 +169,20 @@ func (s *session) askKey() error {
 }
 
 // restore gives a connection the session's settings, and drops the prepared statements that the session has dropped.
-func (s *session) restore(b *backend) error {
+func (s *session) restore(b *backend, settings map[string]string) error {
 	var commands []command
 	fresh := b.settings == nil
 	if fresh {
 		commands, b.settings = append(commands, askPID), b.formats()
 	}
-	commands = append(commands, settingCommands(b.settings, s.settings.all())...)
-	for name, p := range b.prepared {
-		if s.prepared[name] != p && !isOwn(p) {
-			b.writeClose(name)
-			delete(b.prepared, name)
+	commands = append(commands, settingCommands(b.settings, settings)...)
+	if b.deallocations != s.deallocations {
+		b.deallocations = s.deallocations
+		for name, p := range b.prepared {
+			if s.prepared[name] != p && !isOwn(p) {
+				b.writeClose(name)
+				delete(b.prepared, name)
+			}
 		}
 	}
 	if len(commands) == 0 && len(b.out.Bytes) == 0 {

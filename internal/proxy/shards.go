@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -32,11 +33,7 @@ func (s *shard) seemsDown() bool { return time.Since(time.Unix(0, s.failedAt.Loa
 func newLayout(cfg *config.Config, last *layout) *layout {
 	l := &layout{config: cfg}
 	for _, name := range cfg.ShardNames() {
-		if last != nil && last.shard(name) != nil {
-			l.shards = append(l.shards, last.shard(name))
-		} else {
-			l.shards = append(l.shards, &shard{name: name})
-		}
+		l.shards = append(l.shards, cmp.Or(last.shard(name), &shard{name: name}))
 	}
 	return l
 }

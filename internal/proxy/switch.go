@@ -56,7 +56,7 @@ func (s *session) switchTo(shard *shard) error {
 	if next.err != nil {
 		return next.err
 	}
-	if err := s.restore(next.backend); err != nil {
+	if err := s.restore(next.backend, s.current.settings); err != nil {
 		if next.close(); unreachable(err) {
 			return err
 		}

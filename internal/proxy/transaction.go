@@ -14,8 +14,8 @@ import (
 // transaction is the client's, explicit or not. A plan works on a copy, so no method overwrites an element of a slice.
 type transaction struct {
 	progress
-	savepoints []savepoint
-	modes      []string // the statements that began it and set its modes, which AND CHAIN carries over
+	savepoint *savepoint // the innermost
+	modes     []string   // the statements that began it and set its modes, which AND CHAIN carries over
 
 	started bool // the current connection has it, prelude included
 	block   bool // the client has sent BEGIN
@@ -46,9 +46,27 @@ type progress struct {
 	readOnly, oneSnapshot sqltext.Choice
 }
 
+// savepoint is an element of a linked list, so that a plan's copy of the transaction can push and pop without copying the rest.
 type savepoint struct {
-	name string
 	progress
+	name   string
+	outer  *savepoint
+	outers int // how many savepoints enclose it
+}
+
+// find returns the innermost savepoint of that name, or nil.
+func (s *savepoint) find(name string) *savepoint {
+	for s != nil && s.name != name {
+		s = s.outer
+	}
+	return s
+}
+
+func (s *savepoint) depth() int {
+	if s == nil {
+		return 0
+	}
+	return s.outers + 1
 }
 
 func (t *transaction) active() bool { return t.started || len(t.prelude) > 0 || t.block }
@@ -96,26 +114,19 @@ func (t *transaction) apply(p *portal) {
 		t.applySet(p)
 	case sqltext.Savepoint:
 		t.record(q.Bare)
-		t.savepoints = append(t.savepoints, savepoint{q.Name, t.progress})
+		t.savepoint = &savepoint{t.progress, q.Name, t.savepoint, t.savepoint.depth()}
 	case sqltext.Release:
 		t.record(q.Bare)
-		t.savepoints = slices.Clip(t.savepoints[:max(t.savepoint(q.Name), 0)])
+		if released := t.savepoint.find(q.Name); released != nil {
+			t.savepoint = released.outer
+		}
 	case sqltext.RollbackTo:
-		if i := t.savepoint(q.Name); i >= 0 {
-			t.savepoints, t.progress = slices.Clip(t.savepoints[:i+1]), t.savepoints[i].progress
+		if target := t.savepoint.find(q.Name); target != nil {
+			t.savepoint, t.progress = target, target.progress
 			t.prelude, t.changes, t.entered = slices.Clip(t.prelude), slices.Clip(t.changes), slices.Clip(t.entered)
 			t.failed, t.keyUnsure = false, t.opaque
 		}
 	}
-}
-
-func (t *transaction) savepoint(name string) int {
-	for i := len(t.savepoints) - 1; i >= 0; i-- {
-		if t.savepoints[i].name == name {
-			return i
-		}
-	}
-	return -1
 }
 
 func (t *transaction) applySet(p *portal) {
@@ -188,9 +199,9 @@ func (s *session) abandon() (err error) {
 	if err == nil && !b.closed && b.status != 'I' {
 		err = b.sync(sql("ROLLBACK"))
 	}
-	t.started, t.wrapped, t.entered, t.savepoints = false, false, nil, slices.Clone(t.savepoints)
-	for i := range t.savepoints {
-		t.savepoints[i].entered = nil
+	t.started, t.wrapped, t.entered = false, false, nil
+	for open := t.savepoint; open != nil; open = open.outer {
+		open.entered = nil
 	}
 	clear(s.portals)
 	if b.closed {

@@ -96,7 +96,7 @@ func (x *exchange) describe(st *step, message []byte) error {
 		types, x.absentType = shard.types.Load(), unknown
 	}
 	if message[0] == 't' {
-		types.DescribeParameters(message)
+		types.Describe(nil, message)
 		return nil
 	}
 	x.columns, x.described = types.Describe(x.columns[:0], message), true

@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"log"
 	"net"
@@ -11,68 +12,50 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
-// web serves HTTP on the proxy's own port. No startup message can begin as a GET or a HEAD does.
-type web struct {
-	*http.Server
-	address net.Addr
-	conns   chan net.Conn
-	closed  chan struct{}
-}
-
+// isHTTP lets HTTP share the proxy's port. No startup message can begin as a GET or a HEAD does.
 func isHTTP(start []byte) bool { return string(start) == "GET " || string(start) == "HEAD" }
 
-func (p *Proxy) startWeb() *web {
+func newWebServer(m *metrics) *http.Server {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(p.metrics.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
-	w := &web{address: p.listener.Addr(), conns: make(chan net.Conn), closed: make(chan struct{}), Server: &http.Server{
+	server := &http.Server{
 		Handler: mux, ErrorLog: log.New(io.Discard, "", 0), ReadTimeout: 5 * time.Second, WriteTimeout: 10 * time.Second, MaxHeaderBytes: 16 << 10,
-	}}
-	w.SetKeepAlivesEnabled(false)
-	go func() { _ = w.Serve(webListener{w}) }() // it returns only once it is closed
-	return w
-}
-
-// handOver serves a connection whose first bytes have been read, and returns when that is done.
-func (w *web) handOver(conn net.Conn, read []byte) {
-	c := &webConn{Conn: conn, from: io.MultiReader(bytes.NewReader(read), conn), done: make(chan struct{}, 1)}
-	select {
-	case w.conns <- c:
-		<-c.done
-	case <-w.closed:
 	}
+	server.SetKeepAlivesEnabled(false)
+	return server
 }
 
-type webListener struct{ *web }
-
-func (l webListener) Addr() net.Addr { return l.address }
-
-func (l webListener) Close() error {
-	close(l.closed)
-	return nil
+// serveHTTP answers a request whose first bytes have been read, and returns when its connection is closed.
+func (p *Proxy) serveHTTP(conn net.Conn, read []byte) {
+	c := &webConn{Conn: conn, from: io.MultiReader(bytes.NewReader(read), conn)}
+	c.open, c.close = context.WithCancel(context.Background())
+	_ = p.web.Serve(c) // it always fails, with the second Accept
 }
 
-func (l webListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.conns:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
+// webConn is a connection, and also the listener that hands that one connection to package http.
 type webConn struct {
 	net.Conn
-	from io.Reader
-	done chan struct{}
+	from     io.Reader
+	accepted bool
+	open     context.Context
+	close    context.CancelFunc
+}
+
+func (c *webConn) Addr() net.Addr { return c.LocalAddr() }
+
+func (c *webConn) Accept() (net.Conn, error) {
+	if !c.accepted {
+		c.accepted = true
+		return c, nil
+	}
+	<-c.open.Done()
+	return nil, net.ErrClosed
 }
 
 func (c *webConn) Read(to []byte) (int, error) { return c.from.Read(to) }
 
 func (c *webConn) Close() error {
-	select {
-	case c.done <- struct{}{}:
-	default:
-	}
+	c.close()
 	return c.Conn.Close()
 }

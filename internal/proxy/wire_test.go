@@ -22,7 +22,7 @@ func offline(t *testing.T, input []byte) *session {
 		t.Fatal(err)
 	}
 	p := &Proxy{options: cfg.Proxy, routes: route.NewCache(1), guards: newGuards("")}
-	p.layout.Store(newLayout(cfg, nil))
+	p.layout.Store(newLayout(cfg, &layout{}))
 	shard := p.layout.Load().shards[0]
 	shard.types.Store(new(oids.Registry).Map(nil, nil))
 	known := &names{Names: &sqltext.Names{Relations: map[string]sqltext.Relation{"notes": {Moves: true}}}}

@@ -61,9 +61,10 @@ func FuzzMessages(f *testing.F) {
 			t.Fatalf("got %q, %v", out.Bytes, err)
 		}
 
-		description := append([]byte("T...."), value...)
-		m.Unknown(description)
-		m.Describe(nil, description)
-		m.DescribeParameters(description)
+		for _, header := range []string{"T....", "t...."} {
+			description := append([]byte(header), value...)
+			m.Unknown(description)
+			m.Describe(nil, description)
+		}
 	})
 }

@@ -3,6 +3,7 @@
 package oids
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -34,12 +35,7 @@ type Registry struct {
 func (r *Registry) Knows(types []Type) bool {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
-	for _, t := range types {
-		if r.byName[t.Name] == 0 {
-			return false
-		}
-	}
-	return true
+	return !slices.ContainsFunc(types, func(t Type) bool { return r.byName[t.Name] == 0 })
 }
 
 func (r *Registry) has(oid uint32) bool {

@@ -1,6 +1,7 @@
 package oids
 
 import (
+	"bytes"
 	"encoding/binary"
 	"strconv"
 
@@ -128,7 +129,7 @@ func (r *Rows) binary(t uint32, value []byte) {
 	}
 }
 
-// Describe translates a RowDescription in place, and appends its columns as they were.
+// Describe translates a RowDescription or a ParameterDescription in place, and appends its columns as they were.
 func (m *Map) Describe(to []Column, message []byte) []Column {
 	eachColumn(message, func(table, typ []byte, binary bool) {
 		replace(table, m.ToClient)
@@ -137,9 +138,14 @@ func (m *Map) Describe(to []Column, message []byte) []Column {
 	return to
 }
 
+// eachColumn takes either kind of description. A parameter has only a type.
 func eachColumn(message []byte, use func(table, typ []byte, binary bool)) {
 	f := wire.Body(message)
 	for f.Uint16(); len(f.Rest) > 0; {
+		if message[0] == 't' {
+			use(nil, f.Bytes(4), false)
+			continue
+		}
 		f.String()
 		if column := f.Bytes(18); column != nil {
 			use(column[:4], column[6:10], column[17] == 1)
@@ -147,29 +153,13 @@ func eachColumn(message []byte, use func(table, typ []byte, binary bool)) {
 	}
 }
 
-// DescribeParameters translates a ParameterDescription in place.
-func (m *Map) DescribeParameters(message []byte) {
-	f := wire.Body(message)
-	for f.Uint16(); len(f.Rest) > 0; {
-		replace(f.Bytes(4), m.ToClient)
-	}
-}
-
 // Unknown returns a type of a RowDescription or ParameterDescription that the map lacks, or 0.
 func (m *Map) Unknown(message []byte) (unknown uint32) {
-	check := func(_, typ []byte, _ bool) {
+	eachColumn(message, func(_, typ []byte, _ bool) {
 		if len(typ) == 4 && !m.HasType(binary.BigEndian.Uint32(typ)) {
 			unknown = binary.BigEndian.Uint32(typ)
 		}
-	}
-	if message[0] == 'T' {
-		eachColumn(message, check)
-		return unknown
-	}
-	f := wire.Body(message)
-	for f.Uint16(); len(f.Rest) > 0; {
-		check(nil, f.Bytes(4), false)
-	}
+	})
 	return unknown
 }
 
@@ -196,14 +186,7 @@ func (m *Map) WriteBind(to *wire.Writer, message []byte, b *wire.Bind) {
 	to.End(start)
 }
 
-func onlyNumbers(text []byte) bool {
-	for _, c := range text {
-		if (c < '0' || c > '9') && c != '{' && c != '}' && c != ',' && c != '"' {
-			return false
-		}
-	}
-	return true
-}
+func onlyNumbers(text []byte) bool { return len(bytes.TrimLeft(text, `0123456789{},"`)) == 0 }
 
 // binaryToShard goes by the value's form, since drivers bind an OID as an oid, an integer or a bigint.
 func (m *Map) binaryToShard(value []byte) {
