@@ -134,7 +134,7 @@ func (c *Client) newPool(url string, configure func(*pgxpool.Config)) (*pgxpool.
 	if err := conninfo.Apply(&config.ConnConfig.Config, net.KeepAliveConfig{}); err != nil {
 		return nil, err
 	}
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, conninfo.Timeout(&config.ConnConfig.Config))
+	config.ConnConfig.ConnectTimeout = conninfo.Timeout(&config.ConnConfig.Config)
 	configure(config)
 	return pgxpool.NewWithConfig(c.life, config)
 }

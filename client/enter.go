@@ -32,13 +32,13 @@ func (c *call) begin(ctx context.Context, conn *pgx.Conn) (tx pgx.Tx, err error)
 	}
 	short := prepared && c.takesShortcut(conn)
 	if short {
-		if tx, err = c.beginShort(ctx, conn); lacksShortcuts(err) {
+		if tx, err = c.beginPrepared(ctx, conn, true); lacksShortcuts(err) {
 			rollBack(ctx, conn)
 			conn.PgConn().CustomData()[lacksShortcutsKey], short = true, false
 		}
 	}
 	if prepared && !short {
-		tx, err = c.beginPrepared(ctx, conn)
+		tx, err = c.beginPrepared(ctx, conn, false)
 	}
 	if hasCode(err, invalidStatementName) { // the application has run DISCARD ALL, and may again
 		rollBack(ctx, conn)
@@ -80,16 +80,24 @@ func keepsStatements(ctx context.Context, conn *pgx.Conn) (bool, error) {
 }
 
 // beginPrepared sends BEGIN and the guard in one round trip, and the server neither parses nor plans them.
-func (c *call) beginPrepared(ctx context.Context, conn *pgx.Conn) (pgx.Tx, error) {
+// With short, the guard is the route's shortcut.
+func (c *call) beginPrepared(ctx context.Context, conn *pgx.Conn, short bool) (pgx.Tx, error) {
 	var batch pgx.Batch
 	batch.BeginTx(c.options)
-	if c.writes {
-		enter := batch.Queue(enterWrite, c.bucket, c.epoch())
-		if c.search.Next.Epoch == 0 {
-			enter.QueryRow(func(row pgx.Row) error { return row.Scan(&c.search.Next.Epoch) })
-		}
-	} else {
+	switch hint := &c.search.Next; {
+	case short:
+		batch.Queue(shortcuts[hint.Shortcut], c.bucket, hint.Epoch).Exec(func(tag pgconn.CommandTag) error {
+			if tag.RowsAffected() > 0 { // it had to call enter, so the next transaction tries the next shortcut
+				hint.Shortcut++
+			}
+			return nil
+		})
+	case !c.writes:
 		batch.Queue(enterRead, c.bucket)
+	case hint.Epoch == 0:
+		batch.Queue(enterWrite, c.bucket, c.epoch()).QueryRow(func(row pgx.Row) error { return row.Scan(&hint.Epoch) })
+	default:
+		batch.Queue(enterWrite, c.bucket, c.epoch())
 	}
 	results := conn.SendBatch(ctx, &batch)
 	return results.Tx(), results.Close()

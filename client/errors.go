@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
@@ -85,14 +86,14 @@ func isConnectionState(err *pgconn.PgError) bool {
 
 func isConflict(err error) bool {
 	const serializationFailure, deadlock = "40001", "40P01"
-	return hasCode(err, serializationFailure) || hasCode(err, deadlock)
+	return hasCode(err, serializationFailure, deadlock)
 }
 
 const invalidStatementName = "26000"
 
-func hasCode(err error, code string) bool {
+func hasCode(err error, codes ...string) bool {
 	pgErr, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && pgErr.Code == code
+	return ok && slices.Contains(codes, pgErr.Code)
 }
 
 func isContextError(err error) bool {

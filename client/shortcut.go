@@ -1,12 +1,9 @@
 package client
 
 import (
-	"context"
 	"math/rand/v2"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // shortcuts pass the guard without a call of PL/pgSQL: one that of a bucket at rest, and one that of a moving bucket.
@@ -38,24 +35,9 @@ func (c *call) takesShortcut(conn *pgx.Conn) bool {
 	return int(hint.Shortcut) < len(shortcuts)
 }
 
-// beginShort is beginPrepared with the route's shortcut. If that misses, the next transaction tries the next one.
-func (c *call) beginShort(ctx context.Context, conn *pgx.Conn) (pgx.Tx, error) {
-	var batch pgx.Batch
-	batch.BeginTx(c.options)
-	batch.Queue(shortcuts[c.search.Next.Shortcut], c.bucket, c.search.Next.Epoch).Exec(func(tag pgconn.CommandTag) error {
-		if tag.RowsAffected() > 0 {
-			c.search.Next.Shortcut++
-		}
-		return nil
-	})
-	results := conn.SendBatch(ctx, &batch)
-	return results.Tx(), results.Close()
-}
-
 // lacksShortcuts reports whether the shard's schema is of an earlier release, or the role may not run a function of theirs.
 // A statement that was prepared before an uninstall fails with an internal error, since its parameter's type is gone.
 func lacksShortcuts(err error) bool {
 	const undefinedTable, undefinedObject, insufficientPrivilege, internalError = "42P01", "42704", "42501", "XX000"
-	return err != nil && slices.ContainsFunc([]string{undefinedTable, undefinedObject, insufficientPrivilege, internalError},
-		func(code string) bool { return hasCode(err, code) })
+	return hasCode(err, undefinedTable, undefinedObject, insufficientPrivilege, internalError)
 }

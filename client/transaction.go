@@ -57,19 +57,14 @@ func (c *call) run(ctx context.Context) error {
 			return err
 		}
 		c.retrying = true
-		if err := c.stopped(ctx, deadline); err != nil {
-			return bucketError(c.bucket, fmt.Errorf("%w; last: %w", err, again.cause))
-		}
-		if c.client.onRetry != nil {
-			c.client.onRetry(ctx, Retry{Bucket: c.bucket, Shard: c.search.Next.Shard, Reason: again.Reason})
-		}
-		if err := sleep(ctx, c.search.Follow(again.Answer)); err != nil {
+		if err := c.awaitRetry(ctx, again.Answer, deadline); err != nil {
 			return bucketError(c.bucket, fmt.Errorf("%w; last: %w", err, again.cause))
 		}
 	}
 }
 
-func (c *call) stopped(ctx context.Context, deadline time.Time) error {
+// awaitRetry decides where the next attempt goes and waits until it is due, or says why there will be none.
+func (c *call) awaitRetry(ctx context.Context, answer route.Answer, deadline time.Time) error {
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -77,9 +72,10 @@ func (c *call) stopped(ctx context.Context, deadline time.Time) error {
 		return errClosed
 	case time.Now().After(deadline):
 		return ErrGaveUp
-	default:
-		return nil
+	case c.client.onRetry != nil:
+		c.client.onRetry(ctx, Retry{Bucket: c.bucket, Shard: c.search.Next.Shard, Reason: answer.Reason})
 	}
+	return sleep(ctx, c.search.Follow(answer))
 }
 
 // attempt returns a transient error if nothing was written and another attempt may succeed. Else the call is over.

@@ -3,8 +3,6 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"errors"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -103,7 +102,7 @@ func (c *Cluster) Locate(ctx context.Context, key string) (fence.Guard, error) {
 
 func notABucket(bucket string, over []catalog.Route) error {
 	r := refusal.New(refusal.Usage, "%s is not a bucket", refusal.Arg(bucket)).Then("bucketshift status lists the buckets")
-	over = slices.DeleteFunc(slices.Clone(over), func(r catalog.Route) bool { return r.Bucket == bucket })
+	over = seq.Filter(over, func(r catalog.Route) bool { return r.Bucket != bucket })
 	if len(over) > 0 {
 		r.Problem += "; its keys are in " + pg.List(over[:min(len(over), 4)], ", ", func(_ int, r catalog.Route) string { return refusal.Arg(r.Bucket) })
 	}
@@ -123,7 +122,7 @@ func (c *Cluster) Cover(ctx context.Context, interval keyspace.Interval) (keyspa
 		}
 		buckets := catalog.Routed(routes)
 		guards, failed := c.Owners(ctx, buckets)
-		owners := TilesOf(c.Space, slices.DeleteFunc(guards.Of(buckets), func(g fence.Guard) bool { return !g.Owns() }))
+		owners := TilesOf(c.Space, seq.Filter(guards.Of(buckets), fence.Guard.Owns))
 		gaps := owners.Gaps(interval)
 		if len(gaps) == 0 {
 			return owners, nil
@@ -183,7 +182,7 @@ func (c *Cluster) ByKeeper(ctx context.Context, buckets []string, shard string) 
 	for bucket, g := range keepers {
 		byOwner[g.Owner] = append(byOwner[g.Owner], bucket)
 	}
-	return byOwner, errors.Join(slices.Collect(maps.Values(failed))...)
+	return byOwner, firstOf(buckets, failed)
 }
 
 // Sender is Owner for a look at a move that changes nothing. An interval need not be a bucket yet, if one shard has all its keys.

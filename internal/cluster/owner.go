@@ -16,6 +16,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/route"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Guard reads a bucket's guard on a shard.
@@ -137,6 +138,11 @@ func (c *Cluster) Owners(ctx context.Context, buckets []string) (owners fence.Gu
 		}
 	}
 	return owners, failed
+}
+
+// firstOf returns the error of the first bucket that has one. An outage gives them all the same.
+func firstOf(buckets []string, failed map[string]error) error {
+	return failed[seq.Find(buckets, func(bucket string) bool { return failed[bucket] != nil })]
 }
 
 // follow goes from guard to guard, as a client does. Each hop leads to an epoch at least as high.

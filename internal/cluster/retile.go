@@ -89,10 +89,8 @@ func (c *Cluster) route(ctx context.Context, owners []fence.Guard) ([]catalog.Ro
 // retilable reads the guards before the moves. A move that begins after both changes a guard, or finds its bucket gone.
 func (c *Cluster) retilable(ctx context.Context, buckets []string) ([]fence.Guard, error) {
 	owners, failed := c.Owners(ctx, buckets)
-	for _, bucket := range buckets {
-		if failed[bucket] != nil {
-			return nil, failed[bucket]
-		}
+	if err := firstOf(buckets, failed); err != nil {
+		return nil, err
 	}
 	moves, err := c.Catalog.Past(ctx, buckets)
 	if err != nil {

@@ -28,15 +28,15 @@ func BucketsIn(ctx context.Context, q pg.Querier, layout *schema.Layout, kind ke
 			continue
 		}
 		column := "t." + pg.Ident(t.Bucket.Name)
-		where, args := column+" IS NOT NULL", []any(nil)
+		query, args := fmt.Sprintf("SELECT DISTINCT %s FROM %s t WHERE %[1]s", column, t.From()), []any(nil)
 		if among != nil {
 			cast := map[keyspace.Kind]string{keyspace.Integer: "bigint", keyspace.Numeric: "numeric", keyspace.UUID: "uuid", keyspace.Char: "bpchar", keyspace.Text: "text", keyspace.Caseless: "citext"}[kind]
-			where, args = fmt.Sprintf("%s::%s = ANY ($1::text[]::%[2]s[])", column, cast), []any{among}
-		}
-		query := fmt.Sprintf("SELECT DISTINCT %s FROM %s t WHERE %s", column, t.From(), where)
-		if skips, err := canSkip(ctx, q, t); err != nil {
+			query, args = query+fmt.Sprintf("::%s = ANY ($1::text[]::%[1]s[])", cast), []any{among}
+		} else if skips, err := canSkip(ctx, q, t); err != nil {
 			return nil, err
-		} else if skips && among == nil {
+		} else if !skips {
+			query += " IS NOT NULL"
+		} else {
 			query = fmt.Sprintf(`
 				WITH RECURSIVE b(v) AS ((SELECT %[1]s FROM %[2]s t WHERE %[1]s IS NOT NULL ORDER BY 1 LIMIT 1)
 				  UNION ALL SELECT (SELECT %[1]s FROM %[2]s t WHERE %[1]s > b.v ORDER BY 1 LIMIT 1) FROM b WHERE v IS NOT NULL)

@@ -73,13 +73,8 @@ const pinned = `
 // Config returns the settings for one connection.
 func Config(server config.Server, use Use) *pgx.ConnConfig {
 	cfg := server.Conn.Copy()
-	if cfg.ConnectTimeout == 0 {
-		cfg.ConnectTimeout = conninfo.Timeout(&cfg.Config)
-	}
-	cfg.RuntimeParams["application_name"] = "bucketshift"
-	if use.Name != "" {
-		cfg.RuntimeParams["application_name"] = use.Name
-	}
+	cfg.ConnectTimeout = conninfo.Timeout(&cfg.Config)
+	cfg.RuntimeParams["application_name"] = cmp.Or(use.Name, "bucketshift")
 	cfg.Tracer, cfg.DefaultQueryExecMode = tracer{lookoutOf(server)}, pgx.QueryExecModeExec
 	cfg.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		ctx, cancel := context.WithTimeout(ctx, max(cfg.ConnectTimeout, connectTimeout))
@@ -188,7 +183,7 @@ func Hosts(server config.Server) (hosts []config.Server) {
 		}
 		one := all.Copy()
 		one.Host, one.Port, one.TLSConfig, one.Fallbacks, one.ValidateConnect = way.Host, way.Port, way.TLSConfig, nil, nil
-		one.ConnectTimeout = cmp.Or(all.ConnectTimeout, conninfo.Timeout(&all.Config))
+		one.ConnectTimeout = conninfo.Timeout(&all.Config)
 		hosts = append(hosts, config.Server{Name: name, Conn: one, Direct: server.Direct})
 	}
 	return hosts

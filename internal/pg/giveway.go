@@ -62,19 +62,11 @@ func NoteGivingWay() (gaveWay func() bool) {
 // RetryAfterGivingWay runs work again if it has lost a connection that way, and then for as long as the migration keeps its locks, up to retry.Outage.
 func RetryAfterGivingWay(ctx context.Context, work func() error) error {
 	gaveWay := NoteGivingWay()
-	var pauses *retry.Backoff
-	for {
-		err := work()
-		if err == nil || !gaveWay() || !Transient(err) {
-			return err
-		}
-		if pauses == nil {
-			pauses = retry.For(retry.Outage)
-		}
-		if pauses.Wait(ctx) != nil {
-			return err
-		}
+	again := func(err error) bool { return gaveWay() && Transient(err) }
+	if err := work(); err == nil || !again(err) { // the limit counts from the first failure, since work may take hours
+		return err
 	}
+	return retry.While(ctx, retry.Outage, again, work)
 }
 
 // lookout knows which of this process's connections to one database are in use. pgx tells it, as their tracer.

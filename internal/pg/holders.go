@@ -66,27 +66,27 @@ func (l Locks) Holders(ctx context.Context, q Querier) (Holders, error) {
 // Await waits until the transactions that hold the locks now have ended. It queues for
 // nothing, so nobody queues behind it. waiting names them once that takes more than a moment.
 func (l Locks) Await(ctx context.Context, q Querier, waiting func(Holders)) error {
-	return l.await(ctx, q, waiting, func() bool { return true })
+	return l.await(ctx, q, time.Time{}, waiting)
 }
 
 // AwaitUntil is Await with an end, which is no error. Unlike a context's, it never costs the connection.
 func (l Locks) AwaitUntil(ctx context.Context, q Querier, deadline time.Time) error {
-	return l.await(ctx, q, func(Holders) {}, func() bool { return time.Now().Before(deadline) })
+	return l.await(ctx, q, deadline, func(Holders) {})
 }
 
-func (l Locks) await(ctx context.Context, q Querier, waiting func(Holders), patient func() bool) error {
-	left, err := l.Holders(ctx, q)
-	for pause := 2 * time.Millisecond; err == nil && len(left) > 0 && patient(); pause = min(2*pause, 100*time.Millisecond) {
-		if pause > 50*time.Millisecond {
+func (l Locks) await(ctx context.Context, q Querier, deadline time.Time, waiting func(Holders)) error {
+	var left Holders
+	began := time.Now()
+	_, err := retry.Poll(ctx, deadline, 2*time.Millisecond, 100*time.Millisecond, func() (bool, error) {
+		now, err := l.Holders(ctx, q)
+		if left != nil {
+			now = left.Among(now)
+		}
+		if left = now; len(left) > 0 && time.Since(began) > 50*time.Millisecond {
 			waiting(left)
 		}
-		if err := retry.Sleep(ctx, pause); err != nil {
-			return err
-		}
-		var now Holders
-		now, err = l.Holders(ctx, q)
-		left = left.Among(now)
-	}
+		return len(left) == 0, err
+	})
 	return err
 }
 

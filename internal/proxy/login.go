@@ -127,7 +127,7 @@ func (p *Proxy) dial(ctx context.Context, shard *shard, login credentials, chang
 	c.Database = cmp.Or(c.Database, c.User)
 	c.User, c.Password, c.RuntimeParams = login.user, string(login.password), maps.Clone(login.parameters)
 	c.SSLCertMode, c.MaxProtocolVersion, c.MinProtocolVersion = "disable", "3.0", "3.0"
-	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, conninfo.Timeout(c))
+	c.ConnectTimeout = conninfo.Timeout(c)
 	if !p.mayBeTrusted(c) && c.RequireAuth != "scram-sha-256" {
 		c.RequireAuth = "password,md5,scram-sha-256"
 	}

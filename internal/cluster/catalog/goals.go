@@ -104,8 +104,6 @@ func queueDone(batch *pgx.Batch, moves []Move, shard, why string) {
 }
 
 // GroupIDs lists the groups of some moves, each once.
-func GroupIDs(moves []Move) []int64 {
-	return seq.Distinct(groupsOf(moves))
-}
+func GroupIDs(moves []Move) []int64 { return seq.Distinct(groupsOf(moves)) }
 
 func groupsOf(moves []Move) []int64 { return seq.Map(moves, func(m Move) int64 { return m.Group }) }

@@ -26,6 +26,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster/home"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 const (
@@ -143,7 +144,7 @@ func (r *reader) onShard(ctx context.Context, name string, work func(conn *pgx.C
 // read takes nil for all buckets. Each shard is read at an instant of its own.
 func (r *reader) read(ctx context.Context, buckets []string) []fact {
 	buckets = r.cluster.Space.Related(buckets)
-	names := slices.DeleteFunc(slices.Sorted(slices.Values(r.cluster.Config.ShardNames())), func(name string) bool { return !r.answers(name) })
+	names := seq.Distinct(seq.Filter(r.cluster.Config.ShardNames(), r.answers))
 	facts, failed := make([][]fact, len(names)), make([]error, len(names))
 	var group sync.WaitGroup
 	for i, name := range names {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // hostTimeout bounds a visit to one host, which may accept a connection and then hang.
@@ -66,5 +67,5 @@ func standbysAmong(ctx context.Context, shard pg.Querier, hosts []host) ([]host,
 	if primary != "" {
 		err = shard.QueryRow(ctx, `SELECT bucketshift.note_primary($1, $2)`, pgx.QueryExecModeExec, primary, silent).Scan(&failed)
 	}
-	return slices.DeleteFunc(slices.Clone(hosts), func(h host) bool { return h.primary || slices.Contains(failed, h.name) }), err
+	return seq.Filter(hosts, func(h host) bool { return !h.primary && !slices.Contains(failed, h.name) }), err
 }

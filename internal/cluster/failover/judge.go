@@ -56,15 +56,6 @@ func (s snapshot) latest(among func(fact) bool) (best fact) {
 
 func (s snapshot) top() fact { return s.latest(func(fact) bool { return true }) }
 
-func (s snapshot) pick(wanted func(fact) bool) (picked []fact) {
-	for _, f := range s {
-		if wanted(f) {
-			picked = append(picked, f)
-		}
-	}
-	return picked
-}
-
 // judge takes a snapshot that held at one instant. answers tells the shards that it is complete for.
 func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 	top, name := s.top(), refusal.Arg(bucket)
@@ -81,12 +72,12 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 			Then("%s; find the shard with the rows that you want, and %s", why, refusal.Run(refusal.Recover, "recover %s --owner SHARD", name))
 		v.NeedsOwner, v.Remedy, v.Advice = true, v.obstacle.Remedy, v.obstacle.Advice
 	}
-	if open := s.pick(func(f fact) bool { return f.Owns() && !f.doubt }); len(open) > 1 {
+	if open := seq.Filter(s, func(f fact) bool { return f.Owns() && !f.doubt }); len(open) > 1 {
 		slices.SortStableFunc(open, func(a, b fact) int { return int(a.Epoch - b.Epoch) })
 		each := seq.Map(open, func(f fact) string { return fmt.Sprintf("%s at epoch %d", f.shard, f.Epoch) })
 		found(cluster.TwoOwners, open[0].shard, "two shards accept writes for bucket %s: %s", name, strings.Join(each, ", and "))
 	}
-	for _, f := range s.pick(func(f fact) bool { return f.Owns() }) {
+	for _, f := range seq.Filter(s, fact.Owns) {
 		switch {
 		case f.doubt:
 			found(cluster.InDoubt, f.shard, "bucket %s is in doubt, and refuses writes: %s has failed over, and may have lost its cutover to %s", name, f.shard, f.Peer)
@@ -138,11 +129,11 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 // opening is the verdict that a shard must own the bucket, once no other does.
 func (v verdict) opening(owner fact) verdict {
 	v.lead, v.obstacle = owner, nil
-	v.close = v.snapshot.pick(func(f fact) bool { return f.Owns() && f.shard != owner.shard })
+	v.close = seq.Filter(v.snapshot, func(f fact) bool { return f.Owns() && f.shard != owner.shard })
 	if v.open = v.close == nil; !v.open {
 		return v
 	}
-	v.offers = v.snapshot.pick(func(f fact) bool { return f.shard != owner.shard && (f.offer != "" || f.shard == owner.Peer) })
+	v.offers = seq.Filter(v.snapshot, func(f fact) bool { return f.shard != owner.shard && (f.offer != "" || f.shard == owner.Peer) })
 	if peer := v.snapshot.on(owner.Peer); peer.State == fence.Absent && (owner.doubt || owner.letGo()) {
 		peer.Bucket = v.Bucket
 		v.offers = append(v.offers, peer)

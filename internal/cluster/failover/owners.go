@@ -95,14 +95,11 @@ func ConfirmOwners(c *cluster.Cluster, shard string, guards fence.Guards) func(c
 func ConfirmStandbys(ctx context.Context, c *cluster.Cluster, shard string, guards fence.Guards, buckets []string) error {
 	buckets = slices.DeleteFunc(slices.Clone(buckets), func(bucket string) bool { return guards[bucket].Token == "" })
 	// Of an interval that has been split since, this is the part that has come least far. One that has moved on has left a copy of its own.
-	owners, failed := c.Keepers(ctx, buckets, shard)
-	byOwner, causes := map[string][]string{}, refusal.ByBucket{}
-	for _, bucket := range buckets {
-		if failed[bucket] != nil {
-			return failed[bucket]
-		}
-		byOwner[owners[bucket].Owner] = append(byOwner[owners[bucket].Owner], bucket)
+	byOwner, err := c.ByKeeper(ctx, buckets, shard)
+	if err != nil {
+		return err
 	}
+	causes := refusal.ByBucket{}
 	for name, some := range byOwner {
 		awaited, err := ownersStandbys(ctx, c, name, guards, some)
 		if ctx.Err() != nil {

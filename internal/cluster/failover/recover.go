@@ -327,7 +327,9 @@ func (r *recovery) withdrawOn(ctx context.Context, conn *pgx.Conn, seen []fact, 
 }
 
 func (r *recovery) unblocked(verdicts []verdict) []verdict {
-	return slices.DeleteFunc(slices.Clone(verdicts), func(v verdict) bool { return v.obstacle != nil || r.obstacles[v.Bucket] != nil || r.outdated[v.Bucket] })
+	return seq.Filter(verdicts, func(v verdict) bool {
+		return v.obstacle == nil && r.obstacles[v.Bucket] == nil && !r.outdated[v.Bucket]
+	})
 }
 
 func (r *recovery) open(ctx context.Context, verdicts []verdict) error {

@@ -65,6 +65,8 @@ func Script(steps []Step) string {
 	return strings.Join(lines, "\n")
 }
 
+func inUse(err error) bool { return pg.Code(err) == pg.ObjectInUse }
+
 func (p *Plan) run(ctx context.Context, s Step) error {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
@@ -74,7 +76,7 @@ func (p *Plan) run(ctx context.Context, s Step) error {
 	if s.locked != (pg.Locked{}) {
 		return pg.ExecWithShortLock(ctx, s.On.DB, s.locked, s.Shown)
 	}
-	return retry.While(ctx, slotPatience, func(err error) bool { return pg.Code(err) == pg.ObjectInUse }, func() error {
+	return retry.While(ctx, slotPatience, inUse, func() error {
 		_, err := s.On.DB.Exec(ctx, s.Shown)
 		return err
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 )
 
@@ -63,11 +64,9 @@ func (h Handover) Run(ctx context.Context) error {
 	if err := h.apply(ctx, nil); err != nil {
 		return unfinished(err)
 	}
-	for _, m := range members {
-		if len(all.from(m.Name)) > 0 {
-			if err := h.Enforce(ctx, m); err != nil {
-				return unfinished(err)
-			}
+	for _, m := range all.oldHomes(members) {
+		if err := h.Enforce(ctx, m); err != nil {
+			return unfinished(err)
 		}
 	}
 	for _, m := range members {
@@ -94,7 +93,7 @@ func unfinished(cause error) error {
 // prepare does all that takes long while the old homes still take writes.
 func (h Handover) prepare(ctx context.Context, members []*Member, all transfers) ([]*Member, error) {
 	// Tables that are past the point of no return need their fences for the plan. The others get theirs once it has worked.
-	if err := fenceCopies(ctx, members, slices.DeleteFunc(slices.Clone(all), func(t transfer) bool { return t.from != "" })); err != nil {
+	if err := fenceCopies(ctx, members, all.from("")); err != nil {
 		return nil, err
 	}
 	staying := map[schema.Name]string{}
@@ -119,10 +118,7 @@ func (h Handover) prepare(ctx context.Context, members []*Member, all transfers)
 	if err := fenceCopies(ctx, members, all); err != nil {
 		return nil, err
 	}
-	for _, home := range members {
-		if len(all.from(home.Name))+len(all.to(home.Name)) == 0 {
-			continue
-		}
+	for _, home := range all.homes(members) {
 		for _, m := range members {
 			// A shard that drain has retired stays so, unless it is to be a home.
 			if m == home || m.Layout.Empty() || m.State.retired && len(all.to(m.Name)) == 0 {
@@ -169,7 +165,7 @@ func (h Handover) apply(ctx context.Context, staying map[schema.Name]string) err
 // fenceCopies stops writes on every shard but the one that takes them now.
 func fenceCopies(ctx context.Context, members []*Member, all transfers) error {
 	for _, m := range members {
-		copies := slices.DeleteFunc(slices.Clone(all), func(t transfer) bool { return t.from == m.Name || t.to == m.Name && t.open })
+		copies := seq.Filter(all, func(t transfer) bool { return t.from != m.Name && (t.to != m.Name || !t.open) })
 		if err := alter(ctx, m, copies, raiseFence); err != nil {
 			return err
 		}
@@ -179,10 +175,7 @@ func fenceCopies(ctx context.Context, members []*Member, all transfers) error {
 
 // stopWriters leaves every copy equal to the old home's, and the new home's on its standbys too.
 func (h Handover) stopWriters(ctx context.Context, members []*Member, all transfers) error {
-	for _, home := range members {
-		if len(all.from(home.Name)) == 0 {
-			continue
-		}
+	for _, home := range all.oldHomes(members) {
 		if err := alter(ctx, home, all.from(home.Name), raiseFence); err != nil {
 			return err
 		}
@@ -226,19 +219,17 @@ func (h Handover) drain(ctx context.Context, home *Member, members []*Member) er
 }
 
 func (h Handover) awaitStandbys(ctx context.Context, members []*Member, all transfers) error {
-	for _, m := range members {
-		if len(all.from(m.Name))+len(all.to(m.Name)) > 0 {
-			if err := h.Durable(ctx, m); err != nil {
-				return err
-			}
-			// The pool finds a promoted standby by itself, and that may lack what was committed before.
-			var history *string
-			if err := m.DB.QueryRow(ctx, "SELECT "+HistorySQL).Scan(&history); err != nil {
-				return pg.Unreachable(m.Name, err)
-			}
-			if history == nil || *history != m.State.history {
-				return refusal.New(refusal.Refused, "%s has restarted or failed over during the handover", m.Name).Then("run: bucketshift init")
-			}
+	for _, m := range all.homes(members) {
+		if err := h.Durable(ctx, m); err != nil {
+			return err
+		}
+		// The pool finds a promoted standby by itself, and that may lack what was committed before.
+		var history *string
+		if err := m.DB.QueryRow(ctx, "SELECT "+HistorySQL).Scan(&history); err != nil {
+			return pg.Unreachable(m.Name, err)
+		}
+		if history == nil || *history != m.State.history {
+			return refusal.New(refusal.Refused, "%s has restarted or failed over during the handover", m.Name).Then("run: bucketshift init")
 		}
 	}
 	return nil

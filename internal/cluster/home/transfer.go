@@ -6,6 +6,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // transfer is a table whose rule names another home than its publications, subscriptions or triggers do.
@@ -20,15 +21,25 @@ type transfer struct {
 type transfers []transfer
 
 func (all transfers) from(shard string) transfers {
-	return slices.DeleteFunc(slices.Clone(all), func(t transfer) bool { return t.from != shard })
+	return seq.Filter(all, func(t transfer) bool { return t.from == shard })
 }
 
 func (all transfers) to(shard string) transfers {
-	return slices.DeleteFunc(slices.Clone(all), func(t transfer) bool { return t.to != shard || t.open })
+	return seq.Filter(all, func(t transfer) bool { return t.to == shard && !t.open })
 }
 
 func (all transfers) sources() transfers {
-	return slices.DeleteFunc(slices.Clone(all), func(t transfer) bool { return t.from == "" })
+	return seq.Filter(all, func(t transfer) bool { return t.from != "" })
+}
+
+// oldHomes are the members that give a table up.
+func (all transfers) oldHomes(members []*Member) []*Member {
+	return seq.Filter(members, func(m *Member) bool { return all.from(m.Name) != nil })
+}
+
+// homes are the members that give a table up, or get one.
+func (all transfers) homes(members []*Member) []*Member {
+	return seq.Filter(members, func(m *Member) bool { return all.from(m.Name) != nil || all.to(m.Name) != nil })
 }
 
 func findTransfers(cluster string, members []*Member) (all transfers, err error) {

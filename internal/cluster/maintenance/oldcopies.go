@@ -17,6 +17,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/prepare/enforce"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // oldCopies is those of one shard that were unchanged when the maintenance began. Under enforce nobody but the migration can write to
@@ -141,13 +142,13 @@ func (w *Window) record(ctx context.Context, o *oldCopies) error {
 
 // lacking finds the rows that the migration has brought into buckets, and that their owners do not have.
 func (o *oldCopies) lacking(ctx context.Context, c *cluster.Cluster, layout *schema.Layout, now *copies.Reading) (map[string]copies.Lack, error) {
-	changed := slices.DeleteFunc(slices.Clone(layout.Moving), func(t *schema.Table) bool {
+	changed := seq.Filter(layout.Moving, func(t *schema.Table) bool {
 		for bucket, digests := range now.Digests {
 			if digests[t.Family.ID()].Digest != o.records[bucket].Digests[t.Family.ID()].Digest {
-				return false
+				return true
 			}
 		}
-		return true
+		return false
 	})
 	if len(changed) == 0 {
 		return nil, nil

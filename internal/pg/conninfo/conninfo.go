@@ -105,13 +105,13 @@ func Apply(cfg *pgconn.Config, keepAlive net.KeepAliveConfig) *Error {
 	return p.err
 }
 
-// Timeout is for each host, where connect_timeout is not given. A primary that has
+// Timeout is connect_timeout, or else a default. That is shorter with several hosts: a primary that has
 // failed may be silent and first in the list, and every new connection then waits for it.
 func Timeout(cfg *pgconn.Config) time.Duration {
 	if severalHosts(cfg) {
-		return 2 * time.Second
+		return cmp.Or(cfg.ConnectTimeout, 2*time.Second)
 	}
-	return 5 * time.Second
+	return cmp.Or(cfg.ConnectTimeout, 5*time.Second)
 }
 
 func severalHosts(cfg *pgconn.Config) bool {

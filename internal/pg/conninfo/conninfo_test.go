@@ -67,18 +67,18 @@ func TestParametersAreRefusedByName(t *testing.T) {
 }
 
 func TestSecretsAreSplitOff(t *testing.T) {
-	for given, want := range map[string]Parts{
-		"postgres://dba:secret@db0:5432/app":                 {Public: "postgres://dba@db0:5432/app"},
-		"postgresql://dba:se@cr:e?t@db0,db1/app":             {Public: "postgresql://dba@db0,db1/app"},
-		"postgres://db0:5432/app?user=me@example":            {Public: "postgres://db0:5432/app?user=me@example"},
-		"postgres://dba:secret@db0?application_name=me@work": {Public: "postgres://dba@db0?application_name=me@work"},
-		"postgres://db0/app?password=secret&sslmode=require": {Public: "postgres://db0/app?sslmode=require"},
-		"postgres://db0/app?pass%77ord=a&sslpassword=b+%26":  {Public: "postgres://db0/app"},
-		`host=db0 password = 'a \' b://c@d' dbname=app`:      {Public: "host=db0 dbname=app"},
-		`service=s sslpassword='a \' b' password=se&cret`:    {Public: "service=s"},
+	for given, want := range map[string]string{
+		"postgres://dba:secret@db0:5432/app":                 "postgres://dba@db0:5432/app",
+		"postgresql://dba:se@cr:e?t@db0,db1/app":             "postgresql://dba@db0,db1/app",
+		"postgres://db0:5432/app?user=me@example":            "postgres://db0:5432/app?user=me@example",
+		"postgres://dba:secret@db0?application_name=me@work": "postgres://dba@db0?application_name=me@work",
+		"postgres://db0/app?password=secret&sslmode=require": "postgres://db0/app?sslmode=require",
+		"postgres://db0/app?pass%77ord=a&sslpassword=b+%26":  "postgres://db0/app",
+		`host=db0 password = 'a \' b://c@d' dbname=app`:      "host=db0 dbname=app",
+		`service=s sslpassword='a \' b' password=se&cret`:    "service=s",
 	} {
-		if got := Split(given); got != want {
-			t.Errorf("%s becomes %+v, want %+v", given, got, want)
+		if got := Public(given); got != want {
+			t.Errorf("%s becomes %s, want %s", given, got, want)
 		}
 	}
 }

@@ -27,24 +27,29 @@ func WithHost(text string) string {
 		return text // the caller parses it next, and reports that
 	}
 	address := (&parameters{cfg: cfg}).take("hostaddr")
+	if strings.Trim(address, "0123456789abcdefABCDEF.:,") != "" || !isSocket(&pgconn.FallbackConfig{Host: cfg.Host}) {
+		return text
+	}
+	return with(text, "host", address)
+}
+
+// with adds a parameter to a connection string of either form, unless the value is empty.
+func with(text, name, value string) string {
 	switch {
-	case address == "" || strings.Trim(address, "0123456789abcdefABCDEF.:,") != "" || !isSocket(&pgconn.FallbackConfig{Host: cfg.Host}):
+	case value == "":
 		return text
 	case !isURL(text):
-		return text + " host=" + address
+		return text + " " + name + "='" + strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace(value) + "'"
 	case strings.Contains(text, "?"):
-		return strings.TrimRight(text, "&") + "&host=" + address
+		text = strings.TrimRight(text, "&") + "&"
+	default:
+		text += "?"
 	}
-	return text + "?host=" + address
+	return text + name + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
 }
 
-// Parts is what others may see of a connection string.
-type Parts struct {
-	Public string // without password and sslpassword; Apply refuses every other secret
-}
-
-// Split takes the secrets out of a connection string.
-func Split(text string) (parts Parts) {
+// Public is a connection string without its password and sslpassword. Apply refuses every other secret.
+func Public(text string) string {
 	var kept []string
 	note := func(written, name string) {
 		if name != "password" && name != "sslpassword" {
@@ -55,8 +60,7 @@ func Split(text string) (parts Parts) {
 		for _, m := range setting.FindAllStringSubmatch(text, -1) {
 			note(m[0], m[1])
 		}
-		parts.Public = strings.Join(kept, " ")
-		return parts
+		return strings.Join(kept, " ")
 	}
 	base, query, _ := strings.Cut(passwordInURL.ReplaceAllString(text, "$1@"), "?")
 	for pair := range strings.SplitSeq(query, "&") {
@@ -64,30 +68,18 @@ func Split(text string) (parts Parts) {
 		name, _ = url.PathUnescape(name) // pgx has accepted it
 		note(pair, strings.TrimSpace(name))
 	}
-	parts.Public = strings.TrimRight(base+"?"+strings.Join(kept, "&"), "?&")
-	return parts
+	return strings.TrimRight(base+"?"+strings.Join(kept, "&"), "?&")
 }
 
 // ForServer is a connection string for a server to use, which has none of this process's environment. cfg is text, parsed.
 func ForServer(text string, cfg *pgconn.Config, password string) string {
-	settings := [][2]string{{"dbname", cfg.Database}, {"user", cfg.User}, {"password", password}}
+	full := with(with(Public(text), "dbname", cfg.Database), "user", cfg.User)
+	full = with(full, "password", password)
 	if !severalHosts(cfg) {
-		settings = append(settings, [2]string{"host", cfg.Host}, [2]string{"port", strconv.Itoa(int(cfg.Port))})
+		full = with(with(full, "host", cfg.Host), "port", strconv.Itoa(int(cfg.Port)))
 	}
 	if !strings.Contains(text, "sslmode") {
-		settings = append(settings, [2]string{"sslmode", os.Getenv("PGSSLMODE")})
+		full = with(full, "sslmode", os.Getenv("PGSSLMODE"))
 	}
-	text = Split(text).Public
-	for _, s := range settings {
-		switch name, value := s[0], s[1]; {
-		case value == "":
-		case !isURL(text):
-			text += " " + name + "='" + strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace(value) + "'"
-		case strings.Contains(text, "?"):
-			text += "&" + name + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
-		default:
-			text += "?" + name + "=" + strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
-		}
-	}
-	return text
+	return full
 }

@@ -28,7 +28,7 @@ func (s *survey) next(ctx context.Context, layout *schema.Layout, p *Proposal) s
 	}
 	if len(p.Statements) > 0 {
 		for _, server := range s.facts.equipped {
-			add("", "psql %s -v ON_ERROR_STOP=1%s", refusal.Arg(conninfo.Split(string(server.URL)).Public),
+			add("", "psql %s -v ON_ERROR_STOP=1%s", refusal.Arg(conninfo.Public(string(server.URL))),
 				pg.List(p.Statements, "", func(_ int, statement string) string { return " -c " + shellWord(statement) }))
 		}
 	}

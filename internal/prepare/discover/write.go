@@ -126,7 +126,7 @@ func (s *survey) writeBucketColumn(f *file) {
 func writeShards(f *file, servers []config.Server) {
 	f.line("\n[shards]")
 	for _, server := range servers {
-		public := conninfo.Split(string(server.URL)).Public
+		public := conninfo.Public(string(server.URL))
 		if public != string(server.URL) && server.Conn.Password != "" {
 			f.comment("Without its password: put that in ~/.pgpass, or write ${VARIABLE} in its place")
 		}
