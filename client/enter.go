@@ -129,7 +129,7 @@ func (c *call) unnamed() bool {
 	return c.search.Next.Bucket == "" && !c.client.routes.Space().KeyIsName()
 }
 
-// epoch is NULL while it is not known.
+// epoch is the parameter for enter, which is NULL while the epoch is not known.
 func (c *call) epoch() pgtype.Int8 {
 	return pgtype.Int8{Int64: c.search.Next.Epoch, Valid: c.search.Next.Epoch != 0}
 }

@@ -134,7 +134,7 @@ func (c *Client) askShard(ctx context.Context, shard, bucket string) answer {
 	}
 }
 
-// ask does not run under the caller's context, because pgx closes the connection
+// ask runs a question in the background. It does not use the caller's context, because pgx closes the connection
 // of a cancelled query, and most look-ups are abandoned for a quicker answer.
 func (c *Client) ask(answers chan<- answer, question func(context.Context) answer) {
 	c.starting.RLock()

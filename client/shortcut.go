@@ -6,7 +6,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// shortcuts pass the guard without a call of PL/pgSQL: one that of a bucket at rest, and one that of a moving bucket.
+// shortcuts pass the guard without calling PL/pgSQL. The first is for a bucket at rest, and the second for a moving bucket.
 // Either is right for any bucket, since it calls enter if its view does not admit the writer. Only then does it return a row.
 // sql/shortcuts.sql says why they must be bound, and never sent with literals.
 var shortcuts = [...]string{shortcut("guard_at_rest"), shortcut("guard_moving")}
@@ -17,7 +17,8 @@ func shortcut(view string) string {
 		` WHERE bucket OPERATOR(pg_catalog.=) $1 AND epoch OPERATOR(pg_catalog.=) $2 AND bucketshift.note_entered($1))`
 }
 
-// After each shortcut has missed, about this many of the bucket's transactions call enter before the first is tried again.
+// Once both shortcuts have had to call enter, about this many of the bucket's transactions call it directly.
+// Then the first shortcut is tried again.
 const shortcutRest = 100
 
 const lacksShortcutsKey = "bucketshift.lacksShortcuts"

@@ -12,7 +12,7 @@ import (
 
 // Canon returns the one spelling of a bucket, as the guard knows it.
 func (c *Cluster) Canon(ctx context.Context, written string) (bucket string, err error) {
-	if unspellable(written) {
+	if invalidName(written) {
 		return "", refusal.New(refusal.Usage, "that is not a valid bucket name").Then("give UTF-8 text of at most %d bytes", maxBucketBytes)
 	}
 	if c.Space.Intervals() {
@@ -26,7 +26,7 @@ func (c *Cluster) Canon(ctx context.Context, written string) (bucket string, err
 	return bucket, c.Catalog.Explain(err)
 }
 
-// CanonAll is Canon for many. If one cannot be a bucket, it returns its place with the refusal.
+// CanonAll is Canon for many names. If a name cannot be a bucket, it returns that name's index with the refusal.
 func (c *Cluster) CanonAll(ctx context.Context, written []string) (buckets []string, bad int, err error) {
 	if c.Space.Intervals() {
 		buckets = make([]string, len(written))
@@ -37,7 +37,7 @@ func (c *Cluster) CanonAll(ctx context.Context, written []string) (buckets []str
 		}
 		return buckets, 0, nil
 	}
-	if !slices.ContainsFunc(written, unspellable) {
+	if !slices.ContainsFunc(written, invalidName) {
 		if buckets, err = pg.Column[string](ctx, c.Catalog.DB, `SELECT bucketshift.canon(b) FROM unnest($1::text[]) WITH ORDINALITY w(b, n) ORDER BY n`, written); !strings.HasPrefix(pg.Code(err), "22") {
 			return buckets, 0, c.Catalog.Explain(err)
 		}
@@ -54,6 +54,6 @@ func (c *Cluster) CanonAll(ctx context.Context, written []string) (buckets []str
 	return nil, half + bad, err
 }
 
-func unspellable(written string) bool {
+func invalidName(written string) bool {
 	return len(written) > maxBucketBytes || !utf8.ValidString(written) || strings.ContainsRune(written, 0)
 }

@@ -100,7 +100,7 @@ func (c *Cluster) useCatalog(ctx context.Context, server config.Server, poolName
 	return nil
 }
 
-// identify refuses a database whose schema is not this program's.
+// identify returns a server's pool and identity. It refuses a bucketshift schema of another version.
 func (c *Cluster) identify(ctx context.Context, server config.Server, poolName string) (db *pgxpool.Pool, id *Identity, err error) {
 	c.mu.Lock()
 	if db = c.pools[poolName]; db == nil {
@@ -114,7 +114,7 @@ func (c *Cluster) identify(ctx context.Context, server config.Server, poolName s
 		return db, id, err
 	}
 	id, err = ReadIdentity(ctx, db, server.Name)
-	// One under a wrong name is asked again, since its URL may come to lead elsewhere.
+	// A database with the wrong name is not cached, since its URL may lead elsewhere later.
 	if err = cmp.Or(err, id.usable(server.Name)); err == nil && id.Named(server.Name, cmp.Or(c.ID, id.Cluster)) == nil {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -205,7 +205,7 @@ func (c *Cluster) Layout(ctx context.Context, shard *Shard, buckets ...string) (
 	return layout, pg.Unreachable(shard.Name, err)
 }
 
-// Definitions keeps those that were last read on a shard, so that many moves and their cutovers read them once.
+// Definitions caches the DDL that was last read on a shard, so that many moves and their cutovers read it once.
 func (c *Cluster) Definitions(shard string) *ddl.Cache {
 	cache, _ := c.definitions.LoadOrStore(shard, new(ddl.Cache))
 	return cache.(*ddl.Cache)

@@ -57,7 +57,7 @@ func (c *Cluster) HomePlan(ctx context.Context, shards []string) (*home.Plan, er
 	return home.NewPlan(ctx, c.ID, c.Config, members)
 }
 
-// RepairHome makes one shard's copy of a home's tables right. how has the options, and needs no more.
+// RepairHome makes one shard's copy of a home's tables right. The caller sets only the options in how.
 func (c *Cluster) RepairHome(ctx context.Context, homeName, shardName string, how home.Repair) (*home.Repaired, error) {
 	from, err := c.Shard(ctx, homeName)
 	if err != nil {
@@ -77,7 +77,7 @@ func (c *Cluster) RepairHomes(ctx context.Context, always bool) ([]home.Repaired
 	return c.repairHomes(ctx, c.Homes(ctx), always, retry.ForEach[[2]string](time.Second, longestRepairPause))
 }
 
-// repairHomes leaves out the copies that failures, which is by home and shard, says not to try again yet.
+// repairHomes skips a copy whose last repair has failed, until its back-off in failures is over.
 func (c *Cluster) repairHomes(ctx context.Context, report home.Report, always bool, failures *retry.Each[[2]string]) (done []home.Repaired, first error) {
 	for _, s := range report.Subscriptions {
 		if s.Condition != home.Stale && !always {
@@ -108,7 +108,7 @@ func (c *Cluster) repairHomes(ctx context.Context, report home.Report, always bo
 const longestRepairPause = time.Minute
 
 // HomeKeeper watches the copies of home tables for serve, and repairs those that a failover or a restore may have made stale.
-// Look and Repair are for a loop each, so that a long repair does not freeze the metrics.
+// Look and Repair run in separate loops, so that a long repair does not freeze the metrics.
 type HomeKeeper struct {
 	cluster  *Cluster
 	log      zerolog.Logger
@@ -116,7 +116,7 @@ type HomeKeeper struct {
 	failures *retry.Each[[2]string] // by home and shard
 }
 
-// NewHomeKeeper returns one whose report is empty until its first Look.
+// NewHomeKeeper returns a keeper whose report is empty until its first Look.
 func NewHomeKeeper(c *Cluster, log zerolog.Logger) *HomeKeeper {
 	k := &HomeKeeper{cluster: c, log: log, failures: retry.ForEach[[2]string](time.Second, longestRepairPause)}
 	k.report.Store(&home.Report{})

@@ -26,8 +26,8 @@ func (c *Cluster) notAKey(key string) *refusal.Refusal {
 	return refusal.New(refusal.Usage, "%s is not a value of the bucket column's type, %s", refusal.Arg(key), c.Space.Kind)
 }
 
-// spell has the server print a date or a time. Any other key stays as it is.
-func (c *Cluster) spell(ctx context.Context, key string) (string, error) {
+// printKey has the server print a date or a time. Any other key stays as it is.
+func (c *Cluster) printKey(ctx context.Context, key string) (string, error) {
 	if !c.Space.Timed() || key == "" {
 		return key, nil
 	}
@@ -50,7 +50,7 @@ func (c *Cluster) canonInterval(ctx context.Context, written string) (string, er
 	ends, bad := keyspace.Ends(written)
 	for i := range ends {
 		var err error
-		if ends[i], err = c.spell(ctx, ends[i]); err != nil {
+		if ends[i], err = c.printKey(ctx, ends[i]); err != nil {
 			return "", err
 		}
 	}
@@ -62,16 +62,16 @@ func (c *Cluster) canonInterval(ctx context.Context, written string) (string, er
 	return interval.String(), nil
 }
 
-// Point reads one as a user has written it.
+// Point parses a split point as a user has written it.
 func (c *Cluster) Point(ctx context.Context, written string) (keyspace.Point, error) {
-	if unspellable(written) {
+	if invalidName(written) {
 		return keyspace.Point{}, refusal.New(refusal.Usage, "that is not a valid split point").Then("give UTF-8 text of at most %d bytes", maxBucketBytes)
 	}
-	spelled, err := c.spell(ctx, written)
+	printed, err := c.printKey(ctx, written)
 	if err != nil {
 		return keyspace.Point{}, err
 	}
-	point, err := c.Space.Bound(spelled)
+	point, err := c.Space.Bound(printed)
 	if err != nil {
 		return point, refusal.New(refusal.Usage, "cannot split at %s: %v", refusal.Arg(written), err).Then("give a point in the form that the buckets' names use")
 	}
@@ -80,18 +80,18 @@ func (c *Cluster) Point(ctx context.Context, written string) (keyspace.Point, er
 
 // Locate returns the guard on the owner of a key.
 func (c *Cluster) Locate(ctx context.Context, key string) (fence.Guard, error) {
-	if c.Space.KeyIsName() || unspellable(key) {
+	if c.Space.KeyIsName() || invalidName(key) {
 		bucket, err := c.Canon(ctx, key)
 		if err != nil {
 			return fence.Guard{}, err
 		}
 		return c.Owner(ctx, bucket)
 	}
-	spelled, err := c.stored(ctx, key)
+	printed, err := c.stored(ctx, key)
 	if err != nil {
 		return fence.Guard{}, err
 	}
-	point, known := c.Space.Place(spelled)
+	point, known := c.Space.Place(printed)
 	if !known {
 		return fence.Guard{}, c.notAKey(key).Then("give a key, and not a bucket's name")
 	}
@@ -112,7 +112,7 @@ func notABucket(bucket string, over []catalog.Route) error {
 	return r
 }
 
-// Cover returns the guards on the owners of all the keys of an interval, whole.
+// Cover returns the owners' guards for all the keys of an interval. A guard may reach beyond the interval.
 func (c *Cluster) Cover(ctx context.Context, interval keyspace.Interval) (keyspace.Map[fence.Guard], error) {
 	const tries = 4 // the routes may be behind, and a split may pass between two questions
 	for try := 1; ; try++ {
@@ -150,7 +150,7 @@ func TilesOf(space keyspace.Space, guards []fence.Guard) keyspace.Map[fence.Guar
 }
 
 // Keepers is Owners for buckets of which a shard has copies. Such an interval may have been split or merged since. It then
-// gets the guard that says least for deleting the copy: one on that very shard, or else that of the lowest epoch.
+// gets the guard that is least favourable to deleting the copy: one on that same shard, or else the one with the lowest epoch.
 func (c *Cluster) Keepers(ctx context.Context, buckets []string, shard string) (fence.Guards, map[string]error) {
 	if !c.Space.Intervals() {
 		return c.Owners(ctx, buckets)
@@ -185,7 +185,7 @@ func (c *Cluster) ByKeeper(ctx context.Context, buckets []string, shard string) 
 	return byOwner, firstOf(buckets, failed)
 }
 
-// Sender is Owner for a look at a move that changes nothing. An interval need not be a bucket yet, if one shard has all its keys.
+// Sender is Owner for a dry run of a move. An interval need not be a bucket yet, if one shard has all its keys.
 func (c *Cluster) Sender(ctx context.Context, bucket, target string) (fence.Guard, error) {
 	if !c.Space.Intervals() {
 		return c.Owner(ctx, bucket)
@@ -203,7 +203,7 @@ func (c *Cluster) Sender(ctx context.Context, bucket, target string) (fence.Guar
 	return owners[0].Value, nil
 }
 
-// Latest divides guards from any shards into those that have the last word on their keys, and those that these outdate.
+// Latest divides guards from any shards into the newest for their keys, and those that a newer guard overlaps.
 func Latest(space keyspace.Space, guards []fence.Guard) (latest fence.Guards, outdated []fence.Guard) {
 	rank := func(g fence.Guard) int64 {
 		if g.Owns() {

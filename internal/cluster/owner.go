@@ -84,7 +84,7 @@ func (s *Shard) Guards(ctx context.Context, buckets []string) (fence.Guards, err
 	return guards, pg.Unreachable(s.Name, err)
 }
 
-// LastMove is the highest id that a driver has used on some shards. A new move that took one again would inherit that one's proof.
+// LastMove is the highest id that a driver has used on some shards. A new move that reused an id would inherit the old move's proof.
 func (c *Cluster) LastMove(ctx context.Context, shards ...string) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -103,7 +103,7 @@ func (c *Cluster) LastMove(ctx context.Context, shards ...string) (int64, error)
 	return slices.Max(ids), err
 }
 
-// So many buckets that no guard knows are looked for in the tables. Beyond that, a list is most likely the wrong one.
+// maxUnknown limits how many buckets without a guard are looked for in the tables. A list with more is probably a mistake.
 const maxUnknown = 20
 
 // Owners is Owner for many buckets. It asks each shard once for those whose routes are right, and returns the errors by bucket.
@@ -203,9 +203,9 @@ func (c *Cluster) Adopt(ctx context.Context, bucket string) (*Shard, fence.Guard
 	return shard, g, err
 }
 
-// SetFrozen freezes or unfreezes a bucket on whichever shard owns it, trying for as long as patience.
-func (c *Cluster) SetFrozen(ctx context.Context, bucket string, frozen bool, patience time.Duration) (catalog.Route, error) {
-	trying, cancel := context.WithTimeout(ctx, patience)
+// SetFrozen freezes or unfreezes a bucket on whichever shard owns it, trying until the timeout.
+func (c *Cluster) SetFrozen(ctx context.Context, bucket string, frozen bool, timeout time.Duration) (catalog.Route, error) {
+	trying, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	obstacle := "its writers"
 	for { // a cutover may take the bucket away in between
@@ -220,7 +220,7 @@ func (c *Cluster) SetFrozen(ctx context.Context, bucket string, frozen bool, pat
 			return fence.SetFrozen(ctx, shard.DB, bucket, frozen, c.Config.MaxPause)
 		})
 		if err != nil && trying.Err() != nil && ctx.Err() == nil {
-			return catalog.Route{}, keptOut(patience, obstacle)
+			return catalog.Route{}, fenceTimedOut(timeout, obstacle)
 		}
 		if err != nil {
 			return catalog.Route{}, err
@@ -228,7 +228,7 @@ func (c *Cluster) SetFrozen(ctx context.Context, bucket string, frozen bool, pat
 	}
 }
 
-// keptOut refuses a change of guards that has not got the fence in time.
-func keptOut(patience time.Duration, obstacle string) error {
-	return refusal.New(refusal.Refused, "gave up after %s, waiting for %s", patience, obstacle).Then("end that transaction, or give a longer --timeout")
+// fenceTimedOut is the refusal for a change of guards that has not got the fence in time.
+func fenceTimedOut(timeout time.Duration, obstacle string) error {
+	return refusal.New(refusal.Refused, "gave up after %s, waiting for %s", timeout, obstacle).Then("end that transaction, or give a longer --timeout")
 }

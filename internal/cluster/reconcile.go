@@ -19,7 +19,7 @@ func (c *Cluster) Reconcile(ctx context.Context, bucket *string) (map[string]err
 	var leftovers []catalog.Leftover
 	var err error
 	if c.Space.Intervals() {
-		bucket = nil // any other may have taken its keys
+		bucket = nil // any other interval may have taken its keys
 		leftovers, err = c.Catalog.Leftovers(ctx)
 	}
 	// The catalog comes first: what changes there after this is newer than the guards that are read, and stays.
@@ -95,10 +95,10 @@ func corrections(space keyspace.Space, routes []catalog.Route, owners fence.Guar
 	return corrections
 }
 
-// oldCopy has the move that left it.
+// oldCopy has the id of the move that left the copy, and its row count.
 type oldCopy struct{ move, rows int64 }
 
-// facts counts the old copies' rows only if asked, since that is slow for many.
+// facts reads a shard in one round trip. It counts the old copies' rows only if asked, since that is slow for many.
 func (s *Shard) facts(ctx context.Context, bucket *string, counted bool) (f facts, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()

@@ -15,17 +15,17 @@ import (
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 )
 
-// Split cuts a bucket at points between its ends, on its owner. It waits for a long transaction for as long as patience.
-func (c *Cluster) Split(ctx context.Context, bucket string, points []keyspace.Point, patience time.Duration) ([]catalog.Route, error) {
+// Split cuts a bucket at points between its ends, on its owner. It waits for a long transaction until the timeout.
+func (c *Cluster) Split(ctx context.Context, bucket string, points []keyspace.Point, timeout time.Duration) ([]catalog.Route, error) {
 	pieces := keyspace.Names(c.Space.Interval(bucket).Cut(points...))
-	if i := slices.IndexFunc(pieces, unspellable); i >= 0 {
+	if i := slices.IndexFunc(pieces, invalidName); i >= 0 {
 		return nil, refusal.New(refusal.Usage, "a bucket's name would be longer than %d bytes", maxBucketBytes).Then("split at a shorter point")
 	}
-	return c.retile(ctx, []string{bucket}, pieces, patience)
+	return c.retile(ctx, []string{bucket}, pieces, timeout)
 }
 
 // Merge joins two neighbours on one shard.
-func (c *Cluster) Merge(ctx context.Context, a, b string, patience time.Duration) ([]catalog.Route, error) {
+func (c *Cluster) Merge(ctx context.Context, a, b string, timeout time.Duration) ([]catalog.Route, error) {
 	low, high := c.Space.Interval(a), c.Space.Interval(b)
 	if high.Lo.Before(low.Lo) {
 		low, high = high, low
@@ -33,12 +33,12 @@ func (c *Cluster) Merge(ctx context.Context, a, b string, patience time.Duration
 	if low.Hi != high.Lo {
 		return nil, refusal.New(refusal.Usage, "%s and %s are not neighbours", refusal.Arg(a), refusal.Arg(b)).Then("give two buckets of which one begins where the other ends")
 	}
-	return c.retile(ctx, []string{low.String(), high.String()}, []string{keyspace.Interval{Lo: low.Lo, Hi: high.Hi}.String()}, patience)
+	return c.retile(ctx, []string{low.String(), high.String()}, []string{keyspace.Interval{Lo: low.Lo, Hi: high.Hi}.String()}, timeout)
 }
 
 // retile succeeds, and changes nothing, if the new buckets are there already.
-func (c *Cluster) retile(ctx context.Context, old, buckets []string, patience time.Duration) ([]catalog.Route, error) {
-	trying, cancel := context.WithTimeout(ctx, patience)
+func (c *Cluster) retile(ctx context.Context, old, buckets []string, timeout time.Duration) ([]catalog.Route, error) {
+	trying, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for { // a move or a freeze may change a guard in between
 		guards, err := c.retilable(ctx, old)
@@ -71,10 +71,10 @@ func (c *Cluster) retile(ctx context.Context, old, buckets []string, patience ti
 			return c.route(ctx, pieces)
 		case trying.Err() != nil && ctx.Err() == nil:
 			obstacle := "their writers"
-			if inside, _ := fence.Writers(ctx, shard.DB, old); len(inside) > 0 { // without an answer, that stands
+			if inside, _ := fence.Writers(ctx, shard.DB, old); len(inside) > 0 { // if this fails, the message names no pid
 				obstacle = fence.LongTransaction(slices.Concat(slices.Collect(maps.Values(inside))...))
 			}
-			return nil, keptOut(patience, obstacle)
+			return nil, fenceTimedOut(timeout, obstacle)
 		case pg.Code(err) != pg.Superseded:
 			return nil, pg.Unreachable(shard.Name, err)
 		}
@@ -112,12 +112,12 @@ func (c *Cluster) retilable(ctx context.Context, buckets []string) ([]fence.Guar
 	return guards, nil
 }
 
-// Carve splits buckets at the ends of an interval, but for those that are on the shard named already.
-func (c *Cluster) Carve(ctx context.Context, interval keyspace.Interval, spared string, patience time.Duration) error {
+// Carve splits buckets at the ends of an interval, except those that are on the shard spared.
+func (c *Cluster) Carve(ctx context.Context, interval keyspace.Interval, spared string, timeout time.Duration) error {
 	owners, err := c.Cover(ctx, interval)
 	for _, tile := range owners {
 		if err == nil && !interval.Contains(tile.Interval) && tile.Value.Owner != spared {
-			_, err = c.Split(ctx, tile.Value.Bucket, []keyspace.Point{interval.Lo, interval.Hi}, patience)
+			_, err = c.Split(ctx, tile.Value.Bucket, []keyspace.Point{interval.Lo, interval.Hi}, timeout)
 		}
 	}
 	return err

@@ -26,8 +26,8 @@ type Status struct {
 	Undriven  []string            `json:"undriven,omitempty"` // those of the warnings that are about a move without a driver
 
 	Unconfirmed []string `json:"-"` // the shards that a warning is about, whose routes are only the catalog's word
-	Rebalance   string   `json:"-"` // a line on the one that is live
-	Rebalancing bool     `json:"-"` // that one is running, if only between two of its moves
+	Rebalance   string   `json:"-"` // a line about the live rebalance
+	Rebalancing bool     `json:"-"` // a rebalance is running, even if none of its moves is
 }
 
 // Busy says why the cluster is not idle, or returns nil.
@@ -43,7 +43,7 @@ func (s Status) Busy() error {
 	return nil
 }
 
-// So many groups that have ended are listed, and so many copies that a cancel has kept are named.
+// Limits on how many ended groups, and how many copies that a cancel has kept, a status lists.
 const endedGroups, keptCopies = 10, 20
 
 // Status reads the catalog, for one bucket with its history or with nil for all. It asks

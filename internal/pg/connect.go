@@ -40,7 +40,7 @@ type Use struct {
 	//
 	// They come in pipelines that lock many tables. So they give a lock up before a deadlock with a migration could end that.
 	ByKey bool
-	// Modest refuses to be one of the server's last free connections.
+	// Modest makes the connection fail if it would be one of the last few under max_connections.
 	Modest bool
 	// Origin gives its writes a replication origin, by which consumers can skip them. Only Spares.Take honours it.
 	Origin bool
@@ -48,7 +48,7 @@ type Use struct {
 
 // Values travel as text, so both sides must print and read them alike. A commit must survive a crash,
 // or the commit point could be undone. A policy must raise an error instead of hiding rows.
-// Settings go by statement and not at start-up, so that a pooler is found by name instead of by its refusal.
+// Settings go by statement and not at start-up, so that a pooler gets our own error, and not its refusal of an unknown parameter.
 const pinned = `
 	SELECT pg_catalog.set_config(name, value, false) FROM (VALUES
 	  -- Text of no encoding is passed on as it is. Any other client encoding would have it checked.
@@ -75,7 +75,7 @@ func Config(server config.Server, use Use) *pgx.ConnConfig {
 	cfg := server.Conn.Copy()
 	cfg.ConnectTimeout = conninfo.Timeout(&cfg.Config)
 	cfg.RuntimeParams["application_name"] = cmp.Or(use.Name, "bucketshift")
-	cfg.Tracer, cfg.DefaultQueryExecMode = tracer{lookoutOf(server)}, pgx.QueryExecModeExec
+	cfg.Tracer, cfg.DefaultQueryExecMode = tracer{lockWatcherOf(server)}, pgx.QueryExecModeExec
 	cfg.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		ctx, cancel := context.WithTimeout(ctx, max(cfg.ConnectTimeout, connectTimeout))
 		defer cancel()

@@ -61,7 +61,7 @@ func NoPartition(err error) bool {
 	return ok && e.Routine == "ExecFindPartition"
 }
 
-// TransientError is a failure that this program has found by itself, and that new connections may not meet.
+// TransientError is a failure that this program has detected, and after which a retry on new connections may succeed.
 type TransientError string
 
 func (e TransientError) Error() string { return string(e) }

@@ -22,22 +22,22 @@ import (
 )
 
 // A migration that waits for one of our table locks makes every later query of that table wait behind it. So while
-// any of our connections has been in use for long, one more looks for such a migration, and ends the sessions in its way.
+// any of our connections has been in use for long, an extra connection checks for such a migration, and ends the sessions in its way.
 // To cancel their statements would not do: a backend ignores that while it waits for us to read or to send.
 
 const (
-	// longUse is how long a connection may be in use before anyone looks.
-	longUse      = 400 * time.Millisecond
-	lookInterval = 200 * time.Millisecond
-	// The connection that looks is closed after this long without a long use, and opened at most this often.
-	lookoutIdle = time.Second
+	// longUse is how long a connection may be in use before the checks begin.
+	longUse       = 400 * time.Millisecond
+	checkInterval = 200 * time.Millisecond
+	// The extra connection is closed after this long without a long use, and opened at most this often.
+	watcherIdle = time.Second
 	// backendPID is the key of a connection's CustomData. Behind a proxy, PgConn.PID is not the backend's.
 	backendPID = "pid"
 )
 
-// inTheWaySQL lists those of the backends $1 that hold a lock which DDL waits for. A waiter for a weaker lock, such as VACUUM,
+// blockersSQL lists those of the backends $1 that hold a lock which DDL waits for. A waiter for a weaker lock, such as VACUUM,
 // has no writer behind it. A commit that waits for a synchronous standby is spared: ending it would show it before it is safe.
-const inTheWaySQL = `
+const blockersSQL = `
 	WITH locks AS MATERIALIZED (
 	  SELECT pid, relation, mode, granted FROM pg_locks
 	   WHERE locktype = 'relation' AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))
@@ -49,17 +49,18 @@ const inTheWaySQL = `
 	   AND starts_with(a.application_name, 'bucketshift') AND a.wait_event IS DISTINCT FROM 'SyncRep'`
 
 var (
-	lookouts sync.Map // by the server's URL
-	waysMade atomic.Int64
+	lockWatchers sync.Map // by the server's URL
+	terminations atomic.Int64
 )
 
 // NoteGivingWay returns a function that reports whether a connection of this process has given way to a migration since.
 func NoteGivingWay() (gaveWay func() bool) {
-	before := waysMade.Load()
-	return func() bool { return waysMade.Load() != before }
+	before := terminations.Load()
+	return func() bool { return terminations.Load() != before }
 }
 
-// RetryAfterGivingWay runs work again if it has lost a connection that way, and then for as long as the migration keeps its locks, up to retry.Outage.
+// RetryAfterGivingWay runs work again if one of its sessions was ended for a migration.
+// It keeps trying while the migration holds its locks, up to retry.Outage.
 func RetryAfterGivingWay(ctx context.Context, work func() error) error {
 	gaveWay := NoteGivingWay()
 	again := func(err error) bool { return gaveWay() && Transient(err) }
@@ -69,8 +70,8 @@ func RetryAfterGivingWay(ctx context.Context, work func() error) error {
 	return retry.While(ctx, retry.Outage, again, work)
 }
 
-// lookout knows which of this process's connections to one database are in use. pgx tells it, as their tracer.
-type lookout struct {
+// lockWatcher knows which of this process's connections to one database are in use. pgx tells it, as their tracer.
+type lockWatcher struct {
 	server config.Server
 
 	mu      sync.Mutex
@@ -87,30 +88,30 @@ type use struct {
 	log    *zerolog.Logger
 }
 
-func lookoutOf(server config.Server) *lookout {
-	l, _ := lookouts.LoadOrStore(server.URL, &lookout{server: server, uses: map[*pgconn.PgConn]use{}})
-	return l.(*lookout)
+func lockWatcherOf(server config.Server) *lockWatcher {
+	l, _ := lockWatchers.LoadOrStore(server.URL, &lockWatcher{server: server, uses: map[*pgconn.PgConn]use{}})
+	return l.(*lockWatcher)
 }
 
-func (l *lookout) TraceAcquireStart(ctx context.Context, _ *pgxpool.Pool, _ pgxpool.TraceAcquireStartData) context.Context {
+func (l *lockWatcher) TraceAcquireStart(ctx context.Context, _ *pgxpool.Pool, _ pgxpool.TraceAcquireStartData) context.Context {
 	return ctx
 }
 
-func (l *lookout) TraceAcquireEnd(ctx context.Context, _ *pgxpool.Pool, data pgxpool.TraceAcquireEndData) {
+func (l *lockWatcher) TraceAcquireEnd(ctx context.Context, _ *pgxpool.Pool, data pgxpool.TraceAcquireEndData) {
 	if data.Conn != nil {
 		l.begin(ctx, data.Conn.PgConn())
 	}
 }
 
-func (l *lookout) TraceRelease(_ *pgxpool.Pool, data pgxpool.TraceReleaseData) {
+func (l *lockWatcher) TraceRelease(_ *pgxpool.Pool, data pgxpool.TraceReleaseData) {
 	l.end(data.Conn.PgConn())
 }
 
-func (l *lookout) TraceQueryEnd(_ context.Context, conn *pgx.Conn, _ pgx.TraceQueryEndData) {
+func (l *lockWatcher) TraceQueryEnd(_ context.Context, conn *pgx.Conn, _ pgx.TraceQueryEndData) {
 	l.end(conn.PgConn())
 }
 
-func (l *lookout) begin(ctx context.Context, conn *pgconn.PgConn) {
+func (l *lockWatcher) begin(ctx context.Context, conn *pgconn.PgConn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	u := l.uses[conn]
@@ -126,7 +127,7 @@ func (l *lookout) begin(ctx context.Context, conn *pgconn.PgConn) {
 	}
 }
 
-func (l *lookout) end(conn *pgconn.PgConn) {
+func (l *lockWatcher) end(conn *pgconn.PgConn) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if u := l.uses[conn]; u.depth > 1 {
@@ -137,8 +138,8 @@ func (l *lookout) end(conn *pgconn.PgConn) {
 	}
 }
 
-// longUses returns them by pid. If there is no use at all and mayStop is set, the caller must stop running.
-func (l *lookout) longUses(mayStop bool) (long map[string]use, running bool) {
+// longUses returns the connections that have been in use for long, by pid. If there is no use at all and mayStop is set, the caller must stop running.
+func (l *lockWatcher) longUses(mayStop bool) (long map[string]use, running bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	long = map[string]use{}
@@ -153,7 +154,7 @@ func (l *lookout) longUses(mayStop bool) (long map[string]use, running bool) {
 
 // LookWith lends a pool to look for migrations with, until ctx ends. That saves a connection, and works on a server that has none to spare.
 func LookWith(ctx context.Context, server config.Server, pool *pgxpool.Pool) {
-	l := lookoutOf(server)
+	l := lockWatcherOf(server)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lent = append(l.lent, loan{ctx, pool})
@@ -165,7 +166,7 @@ type loan struct {
 }
 
 // borrow returns nil if no pool is lent.
-func (l *lookout) borrow() *pgxpool.Pool {
+func (l *lockWatcher) borrow() *pgxpool.Pool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.lent = slices.DeleteFunc(l.lent, func(one loan) bool { return one.life.Err() != nil }); len(l.lent) == 0 {
@@ -175,11 +176,11 @@ func (l *lookout) borrow() *pgxpool.Pool {
 }
 
 // run ignores failures: the next round tries again, and the work itself meets any fault of the server.
-func (l *lookout) run() {
+func (l *lockWatcher) run() {
 	var own *pgconn.PgConn
-	var needed time.Time // its own connection last was
+	var needed time.Time // when its own connection was last needed
 	for {
-		time.Sleep(lookInterval)
+		time.Sleep(checkInterval)
 		lent := l.borrow()
 		long, running := l.longUses(own == nil)
 		if !running {
@@ -189,19 +190,19 @@ func (l *lookout) run() {
 		switch {
 		case len(long) == 0:
 		case lent != nil:
-			_ = lent.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return l.makeWay(ctx, conn.Conn().PgConn(), long) })
-		case own == nil && time.Since(needed) > lookoutIdle:
+			_ = lent.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return l.terminateBlockers(ctx, conn.Conn().PgConn(), long) })
+		case own == nil && time.Since(needed) > watcherIdle:
 			needed = time.Now()
 			if own, _ = pgconn.ConnectConfig(ctx, &Config(l.server, Use{Name: "bucketshift lookout", Modest: true}).Config); own == nil {
 				break
 			}
 			fallthrough
 		case own != nil:
-			if l.makeWay(ctx, own, long) == nil {
+			if l.terminateBlockers(ctx, own, long) == nil {
 				needed = time.Now()
 			}
 		}
-		if own != nil && time.Since(needed) > lookoutIdle {
+		if own != nil && time.Since(needed) > watcherIdle {
 			_ = own.Close(ctx)
 			own = nil
 		}
@@ -209,17 +210,17 @@ func (l *lookout) run() {
 	}
 }
 
-func (l *lookout) makeWay(ctx context.Context, conn *pgconn.PgConn, long map[string]use) error {
+func (l *lockWatcher) terminateBlockers(ctx context.Context, conn *pgconn.PgConn, long map[string]use) error {
 	pids := [][]byte{[]byte("{" + strings.Join(slices.Collect(maps.Keys(long)), ",") + "}")}
-	found := conn.ExecParams(ctx, inTheWaySQL, pids, nil, nil, nil).Read()
+	found := conn.ExecParams(ctx, blockersSQL, pids, nil, nil, nil).Read()
 	if found.Err != nil || len(found.Rows) == 0 {
 		return found.Err
 	}
-	waysMade.Add(1) // before any work can fail of it
+	terminations.Add(1) // before any work fails because its session has ended
 	first := found.Rows[0]
 	long[string(first[0])].log.Info().Msg(refusal.Printable(fmt.Sprintf("giving way on %s to pid %s, which waits to lock %s; the work is then done again",
 		l.server.Name, first[1], first[2])))
-	ended := conn.ExecParams(ctx, "SELECT pid, pg_terminate_backend(pid) FROM ("+inTheWaySQL+") blockers", pids, nil, nil, nil).Read()
+	ended := conn.ExecParams(ctx, "SELECT pid, pg_terminate_backend(pid) FROM ("+blockersSQL+") blockers", pids, nil, nil, nil).Read()
 	for _, row := range ended.Rows {
 		_ = long[string(row[0])].socket.Close() // or a copy at a limited rate would first work through all that the socket holds
 	}

@@ -14,7 +14,7 @@ import (
 // Locks is a condition on pg_locks.
 type Locks string
 
-// Writing is the locks that every transaction holds which has written to one of the tables. They last until it is visible.
+// Writing matches the locks that a transaction holds once it has written to one of the tables. They last until its commit is visible.
 // Drivers are left out, since each writes only the bucket that it moves.
 func Writing(tables []uint32) Locks {
 	return Locks(fmt.Sprintf(`
@@ -39,7 +39,7 @@ type Holder struct {
 	Table       uint32 // one that it has locked, if the lock is on tables
 }
 
-// Holders are some of them.
+// Holders is a list of such transactions.
 type Holders []Holder
 
 func (h Holders) String() string {
@@ -69,7 +69,7 @@ func (l Locks) Await(ctx context.Context, q Querier, waiting func(Holders)) erro
 	return l.await(ctx, q, time.Time{}, waiting)
 }
 
-// AwaitUntil is Await with an end, which is no error. Unlike a context's, it never costs the connection.
+// AwaitUntil is Await with a deadline, at which it returns nil. Unlike a context's deadline, it never closes the connection.
 func (l Locks) AwaitUntil(ctx context.Context, q Querier, deadline time.Time) error {
 	return l.await(ctx, q, deadline, func(Holders) {})
 }

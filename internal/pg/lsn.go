@@ -14,7 +14,7 @@ type LSN = pglogrepl.LSN
 // LSNArg is a position as a parameter.
 func LSNArg(lsn LSN) pipeline.Arg { return pipeline.Text(lsn.String()) }
 
-// AskInserted queues the question for a position that lies past every commit that a snapshot has seen so far.
+// AskInserted queues a query for a position that lies past every commit that a snapshot has seen so far.
 func AskInserted(f *pipeline.Pipeline, lsn *LSN) {
 	f.Add(`SELECT pg_current_wal_insert_lsn()`).Scan(func(row pipeline.Row) error { return lsn.Scan(row[0]) })
 }
@@ -25,7 +25,7 @@ const FlushSQL = `
 	SELECT set_config('synchronous_commit', 'local', true), pg_logical_emit_message(true, 'bucketshift.flush', '')
 	 WHERE CASE WHEN NOT pg_is_in_recovery() THEN pg_current_wal_insert_lsn() > pg_current_wal_flush_lsn() END`
 
-// AskVisible queues the question whether the statements after it see the committed transactions xids. A commit is
+// AskVisible queues a check that the statements after it see the committed transactions xids. A commit is
 // decoded before it is visible: for microseconds as a rule, and for as long as a synchronous standby stalls.
 func AskVisible(f *pipeline.Pipeline, xids []uint32, visible *bool) {
 	*visible = true

@@ -50,7 +50,7 @@ const hasOrigin = "origin"
 const OriginFunctions = "pg_replication_origin_create, pg_replication_origin_drop, pg_replication_origin_session_setup, " +
 	"pg_replication_origin_session_reset, pg_replication_origin_xact_setup"
 
-// MayUseOrigins tries them. The server checks the right to each call before it finds that no row is wanted.
+// MayUseOrigins tries OriginFunctions. The server checks the right to each call before it finds that no row is wanted.
 func MayUseOrigins(ctx context.Context, q Querier) (bool, error) {
 	_, err := q.Exec(ctx, Try(`
 		PERFORM pg_replication_origin_create(''), pg_replication_origin_drop(''), pg_replication_origin_session_setup(''),
@@ -90,7 +90,7 @@ func giveUpOrigin(conn *pgx.Conn) {
 	_, _ = conn.Exec(ctx, dropOrigin) // or else the next sweep does
 }
 
-// Origins is a server's room for more of them.
+// Origins is a server's limit on replication origins, and their use.
 type Origins struct {
 	Setting     string // that limits them
 	Limit, Used int
@@ -105,7 +105,7 @@ func (o Origins) Free() int { return o.Limit - o.Used }
 // Spare is how many more may be taken for speed alone.
 func (o Origins) Spare() int { return min(o.Limit, defaultOrigins) - o.Used }
 
-// ReadOrigins counts them.
+// ReadOrigins counts a server's replication origins.
 func ReadOrigins(ctx context.Context, db *pgxpool.Pool) (room Origins, err error) {
 	var f pipeline.Pipeline
 	AskOrigins(&f, &room)

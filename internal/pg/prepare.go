@@ -13,11 +13,11 @@ import (
 )
 
 // Most statements run once, and pgx would spend a round trip on preparing each. So they go unprepared until one
-// has come this often on a connection, as those of a poller do. That many different ones are counted at most.
+// has come this often on a connection, as those of a poller do. At most maxCounted different statements are counted.
 const prepareThreshold, maxCounted = 5, 256
 
 // tracer is how pgx tells this package of connections and their statements.
-type tracer struct{ *lookout }
+type tracer struct{ *lockWatcher }
 
 func (tracer) TraceConnectStart(ctx context.Context, _ pgx.TraceConnectStartData) context.Context {
 	return ctx

@@ -6,7 +6,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 )
 
-// Connections is a server's room for more.
+// Connections is a server's limit on connections, and how many are free.
 type Connections struct {
 	Limit int // max_connections
 	Free  int // for a role without special rights
@@ -18,7 +18,7 @@ func (c Connections) Reserve() int { return max(3, c.Limit/20) }
 // Spare is how many more a move may open.
 func (c Connections) Spare() int { return c.Free - c.Reserve() }
 
-// ConnectionsSQL reads them. Without pg_read_all_stats, the workers of other roles count as clients.
+// ConnectionsSQL reads a Connections. Without pg_read_all_stats, the workers of other roles count as clients.
 const ConnectionsSQL = `
 	SELECT current_setting('max_connections')::int, least(
 	         current_setting('max_connections')::int - current_setting('superuser_reserved_connections')::int
@@ -36,7 +36,7 @@ func AskConnections(f *pipeline.Pipeline, c *Connections) {
 	f.Add(ConnectionsSQL).Each(func(row pipeline.Row) { *c = scanConnections(row) })
 }
 
-// checkReserve refuses a new connection that has cut into the reserve. Asked by each for itself, that holds across processes.
+// checkReserve refuses a new connection that has cut into the reserve. Each connection checks for itself, so the reserve holds across processes.
 func (c Connections) checkReserve() error {
 	if c.Spare() >= 0 {
 		return nil

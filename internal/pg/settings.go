@@ -3,7 +3,7 @@ package pg
 import "github.com/bucketshift/bucketshift/internal/pg/pipeline"
 
 // A CHECK such as starts::date = day means what it says only under the database's own time zone. So rows are written under
-// the settings that the session began with, which read all that the pinned ones print. Nothing may be printed or hashed meanwhile.
+// the settings that the session began with, which can parse all that the pinned settings print. Nothing may be printed or hashed meanwhile.
 const (
 	unpinSQL = `SELECT set_config('TimeZone', NULL, true), set_config('DateStyle', NULL, true), set_config('IntervalStyle', NULL, true)`
 	repin    = `set_config('TimeZone', 'UTC', true), set_config('DateStyle', 'ISO, MDY', true), set_config('IntervalStyle', 'postgres', true)`
@@ -15,7 +15,7 @@ func Unpin(f *pipeline.Pipeline) (pin func()) {
 	return func() { f.Add("SELECT " + repin) }
 }
 
-// Returning is an INSERT INTO a table t for after Unpin, which returns columns of t as the pinned settings print them.
+// Returning wraps an INSERT into a table with the alias t, for use after Unpin. It returns columns as the pinned settings print them.
 func Returning(insert, columns string) string {
 	return "WITH w AS (" + insert + " RETURNING t.*) SELECT " + columns + " FROM w t WHERE (SELECT concat(count(*), " + repin + ") FROM w) IS NOT NULL"
 }

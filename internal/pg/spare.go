@@ -40,7 +40,7 @@ type poolKind struct {
 	size   int32
 }
 
-// Take is Pool, with a spare one if there is one.
+// Take returns a spare pool of this kind, or else opens one.
 func (s *Spares) Take(server config.Server, use Use, size int32) (*Lent, error) {
 	l := &Lent{kind: poolKind{server.Name, use, size}}
 	l.kind.use.Name = ""

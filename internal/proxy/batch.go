@@ -15,7 +15,7 @@ type step struct {
 	portal  *portal
 	// statement is what Parse defines, or what Bind, Describe and Close refer to. It is nil if there is none.
 	statement  *prepared
-	replaces   *prepared // the one that has the name of a Parse or a Close until then
+	replaces   *prepared // of a Parse or a Close: the statement that has had the name so far
 	portalName string    // of a Bind
 
 	text     *sqltext.Statement // of a Query

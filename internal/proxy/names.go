@@ -30,7 +30,7 @@ func (n *names) isUsersBucket(user string) bool {
 type nameCache struct {
 	current atomic.Pointer[names]
 	expires atomic.Int64 // in Unix nanoseconds
-	missing sync.Map     // tables that a reading has not found, such as the names in WITH
+	missing sync.Map     // tables that the last readings have not found, such as the names in WITH
 
 	loading sync.Mutex
 	misses  int

@@ -69,7 +69,7 @@ func (s *session) follow(key string, from *shard, answer route.Answer) bool {
 	return true
 }
 
-// missed goes on with the search after a shard could not be used. It returns an error that ends the session.
+// missed continues the search after a shard could not be used. If it returns an error, the session ends.
 func (s *session) missed(p *plan, err error) error {
 	if _, lost := errors.AsType[errSessionLost](err); lost || s.search.failure != nil {
 		return err

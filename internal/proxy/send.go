@@ -89,7 +89,7 @@ func (w *sender) prepares(r *reply, name string, p *prepared) {
 	}
 }
 
-// unsend undoes the notes of replies that will not come.
+// unsend takes back the changes to prepared that were recorded for replies which will not come.
 func (b *backend) unsend(replies []reply) {
 	for _, r := range slices.Backward(replies) {
 		switch {

@@ -34,7 +34,7 @@ func isIdentity(name string) bool {
 type settings struct {
 	defaults map[string]string // those that the proxy depends on, as they were at the login
 	values   map[string]string
-	custom   map[string]bool // the names with a dot that statements have had, since no server lists these
+	custom   map[string]bool // the names with a dot that statements have used, since pg_settings does not list these
 
 	unsure    bool // the session may have state that only its current connection knows
 	untracked bool // it may have a custom setting whose name nobody knows
@@ -106,7 +106,7 @@ func readSettings(names []string) command {
 	return sql("SELECT n, pg_catalog.current_setting(n, true) FROM pg_catalog.unnest($1::pg_catalog.text[]) n", pg.TextArray(names))
 }
 
-// askPID tells a pooler, which announces a process id that is not the server's.
+// askPID detects a pooler, which announces a process id that is not the server's.
 var askPID = sql("SELECT pg_catalog.pg_backend_pid()")
 
 func (b *backend) notePID(row []*string) {

@@ -71,8 +71,8 @@ func (s *savepoint) depth() int {
 
 func (t *transaction) active() bool { return t.started || len(t.prelude) > 0 || t.block }
 
-// portable reports whether the transaction can go on at another shard, and its client cannot tell. At READ COMMITTED
-// its reads have promised nothing about later ones.
+// portable reports whether the transaction can continue on another shard without its client noticing. At READ COMMITTED
+// that is so even after reads, since each statement has its own snapshot anyway.
 func (s *session) portable(t *transaction) bool {
 	return !t.anchored && !t.failed && t.portals == 0 && (!t.hasRead || !s.oneSnapshot(t))
 }
@@ -210,7 +210,7 @@ func (s *session) abandon() (err error) {
 	return err
 }
 
-// ready takes the shard's word for the transaction's state, at the end of what the client has sent.
+// ready adopts the transaction status of the shard's ReadyForQuery, at the end of what the client has sent.
 func (s *session) ready() (err error) {
 	b, t := s.current, &s.tx
 	switch {

@@ -6,7 +6,7 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// Each spaces out the tries at many things, for a loop that looks at them all and must not wait for one.
+// Each has a back-off for each of many keys, for a loop that handles them all and must not sleep for one.
 // It is not safe for concurrent use.
 type Each[K comparable] struct {
 	first, longest time.Duration
@@ -35,7 +35,7 @@ func (e *Each[K]) Resting(key K) error {
 // Record takes the result of a try.
 func (e *Each[K]) Record(key K, err error) {
 	for key, f := range e.failed {
-		if time.Since(f.until) > 2*e.longest { // somebody else has seen to it
+		if time.Since(f.until) > 2*e.longest { // nobody tries this key any more
 			delete(e.failed, key)
 		}
 	}

@@ -31,7 +31,7 @@ func For(limit time.Duration) *Backoff {
 	return b
 }
 
-// Reset starts again, after headway.
+// Reset starts again, after progress.
 func (b *Backoff) Reset() {
 	b.began = time.Now()
 	b.pauses.Reset()

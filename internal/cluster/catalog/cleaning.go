@@ -11,8 +11,8 @@ import (
 
 const cleaningName = "bucketshift cleanup"
 
-// Cleaning is the right to delete the copies that some moves have left on one shard. A lock for each would fill the server's
-// table of locks. So each move names the backend that has it, and that holds one lock for as long as it lives.
+// Cleaning is the right to delete the copies that some moves have left on one shard. A lock for each move would fill the server's
+// lock table. So each move stores the pid of its cleanup's backend, and that backend holds one advisory lock while it lives.
 type Cleaning struct {
 	session
 	// Moves are those that still have a copy, as they are now. Busy are the ones that another process has.
@@ -47,7 +47,7 @@ func (c *Catalog) Clean(ctx context.Context, moves []Move) (*Cleaning, error) {
 // Beat records what the deleting waits for, which may be nil, on the first of the moves.
 func (cl *Cleaning) Beat(waitingFor *string) error {
 	return cl.send(func(batch *pgx.Batch) {
-		batch.Queue(waitForNoDisk)
+		batch.Queue(asyncCommit)
 		batch.Queue(`UPDATE bucketshift.move SET heartbeat = now(), progress = progress || jsonb_build_object('waiting_for', $2::text) WHERE id = $1`, cl.Moves[0].ID, waitingFor)
 	})
 }

@@ -36,7 +36,7 @@ func (c *Catalog) Keeping(ctx context.Context, age time.Duration) ([]string, err
 		 GROUP BY bucket ORDER BY min(id)`, age)
 }
 
-// Which picks old copies by all that is set. A shard stands for those that OldCopies counts.
+// Which picks the old copies that match every field that is set. Shard is the shard that holds the copy.
 type Which struct {
 	Bucket      *string
 	Move, Group int64
@@ -56,7 +56,7 @@ func (c *Catalog) KeptByCancel(ctx context.Context, bucket *string, n int) ([]Mo
 	return c.moves(ctx, `WHERE `+keptByCancel+` AND m.bucket = coalesce($1, m.bucket) ORDER BY m.id LIMIT $2`, bucket, n)
 }
 
-// OldCopies sums up those on one shard.
+// OldCopies sums up the old copies on one shard.
 type OldCopies struct {
 	Shard   string `json:"shard"`
 	Buckets int64  `json:"buckets"`
@@ -64,7 +64,7 @@ type OldCopies struct {
 	Due     int64  `json:"due"`  // buckets whose copy has outlived keep_source
 }
 
-// OldCopies lists the shards that keep any.
+// OldCopies lists the shards that keep any old copy.
 func (c *Catalog) OldCopies(ctx context.Context, keepSource time.Duration) ([]OldCopies, error) {
 	return pg.Rows[OldCopies](ctx, c.DB, `
 		SELECT `+leftOn+`, count(*), coalesce(sum((progress ->> 'rows_total')::bigint), 0)::bigint, count(*) FILTER (WHERE cutover_at <= now() - $1::interval)

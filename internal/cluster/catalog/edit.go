@@ -8,13 +8,13 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// The moves that an edit's ids, which are its parameter $1, stand for.
+// An edit's ids, which are its parameter $1, name either moves or groups.
 const (
 	ofMoves  = "id = ANY ($1)"
 	ofGroups = "group_id = ANY ($1)"
 )
 
-// edit is a change of some live moves. Every one goes through here, and so keeps their groups' tallies and versions.
+// edit is a change of some live moves. It also updates their groups' tallies and versions.
 type edit struct {
 	of         string
 	ids        []int64
@@ -22,7 +22,7 @@ type edit struct {
 	set, where string
 	args       []any  // from $2 on
 	event      string // noted for each move that changes, or once for a whole group
-	quiet      bool   // only a phase changes, which nobody has to read the moves again for
+	quiet      bool   // the group's version stays, so its driver need not read the moves again
 }
 
 func (e edit) queue(batch *pgx.Batch) {

@@ -14,8 +14,8 @@ import (
 // ErrLive means that a bucket has a live move already.
 var ErrLive = errors.New("the bucket is already moving")
 
-// queueInsert records moves between the same shards as one group. Its id is above the one named, even in a catalog that was restored from a backup.
-// It breaks a unique index if a bucket has a live move.
+// queueInsert records moves between the same shards as one group. The group's id is higher than above, even in a catalog that was restored from a backup.
+// It violates a unique index if a bucket has a live move.
 func queueInsert(batch *pgx.Batch, moves []Move, above int64, gathers bool) {
 	first := moves[0]
 	batch.Queue(`
@@ -43,7 +43,7 @@ func (c *Catalog) Create(ctx context.Context, moves []Move, above int64, gathers
 	return now, err
 }
 
-// update returns the moves as they are afterwards. One that has ended, or fails the condition, is as it was.
+// update applies edits, and returns the moves as they are afterwards. A move that has ended, or fails the condition, is unchanged.
 func (c *Catalog) update(ctx context.Context, moves []Move, edits ...edit) (now []Move, err error) {
 	if len(moves) == 0 {
 		return nil, nil
@@ -57,8 +57,8 @@ func (c *Catalog) update(ctx context.Context, moves []Move, edits ...edit) (now 
 	return now, err
 }
 
-// SetGoal gives moves a new goal and withdraws the refusal of the last, unless they are being cancelled.
-// The options that are set join those that each has. An admitted group runs whatever max_moves_per_shard says.
+// SetGoal gives moves a new goal and clears the refusal of their last goal, unless they are being cancelled.
+// The options that are set are merged into each move's own. An admitted group runs whatever max_moves_per_shard says.
 func (c *Catalog) SetGoal(ctx context.Context, moves []Move, goal Goal, options Options, admit bool) ([]Move, error) {
 	edits := []edit{{
 		event: "the goal is " + string(goal), args: []any{goal, options}, where: "goal <> 'cancel' OR $2 = 'cancel' AND stopped",
@@ -93,7 +93,7 @@ func (c *Catalog) AskVerify(ctx context.Context, moves []Move, repair bool) ([]M
 	})
 }
 
-// queueDone records that a shard no longer keeps old copies of the moves' buckets, from any group up to each one's own.
+// queueDone records that a shard no longer keeps the old copies that these moves, or earlier moves of their buckets, have left.
 func queueDone(batch *pgx.Batch, moves []Move, shard, why string) {
 	batch.Queue(`
 		WITH done AS (UPDATE bucketshift.move m SET phase = 'done', failure = NULL, driver_pid = NULL FROM unnest($1::text[], $3::bigint[]) d(bucket, up_to)

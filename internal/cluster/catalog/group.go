@@ -110,17 +110,17 @@ func (c *Catalog) groups(ctx context.Context, where string, args ...any) ([]Grou
 	return groups, c.Explain(err)
 }
 
-// Groups reads some. One that has been joined with another is no longer there.
+// Groups reads groups by id. A group that has been joined with another no longer exists.
 func (c *Catalog) Groups(ctx context.Context, ids []int64) ([]Group, error) {
 	return c.groups(ctx, "WHERE id = ANY ($1) ORDER BY id", ids)
 }
 
-// LiveGroups lists those that have work left, oldest first.
+// LiveGroups lists the groups that have work left, oldest first.
 func (c *Catalog) LiveGroups(ctx context.Context) ([]Group, error) {
 	return c.groups(ctx, "WHERE live AND EXISTS (SELECT FROM bucketshift.move m WHERE m.group_id = g.id) ORDER BY id")
 }
 
-// RecentGroups lists those of several buckets that are live, and the n that ended last, oldest first.
+// RecentGroups lists groups of several buckets, oldest first: all that are live, and the n that ended last.
 func (c *Catalog) RecentGroups(ctx context.Context, n int) ([]Group, error) {
 	return readGroups(ctx, c.DB, `
 		WHERE `+several+` AND (live OR id IN (SELECT id FROM bucketshift.move_group g WHERE `+several+` AND NOT live ORDER BY ended_at DESC NULLS LAST, id DESC LIMIT $1)) ORDER BY id`, n)
@@ -162,7 +162,8 @@ func (c *Catalog) Admit(ctx context.Context, g Group, fits func(underWay []Group
 	return admitted && err == nil, c.Explain(err)
 }
 
-// gather may renumber queued moves, since no shard has heard of any. The highest of their ids is above all that their guards have seen.
+// gather joins queued moves into one group. It may change their group ids, since no shard has seen those yet.
+// The group takes the highest, which is above every id in the buckets' guards.
 func gather(ctx context.Context, tx pgx.Tx, id int64, join func(int64, []Lone) []int64) error {
 	queued, err := pg.Rows[Lone](ctx, tx, `
 		SELECT g.id, g.source, g.target, m.options::text FROM bucketshift.move_group g JOIN bucketshift.move m USING (id)
@@ -187,7 +188,7 @@ type Timing struct {
 	Seconds, PauseMS     float64
 }
 
-// Timings lists those of the 20 latest such groups. It leaves out one that had a pace of its own, or that copied only what differed.
+// Timings lists the 20 latest timings. It leaves out a group that had its own copy rate or workers, or copied only what differed.
 func (c *Catalog) Timings(ctx context.Context) ([]Timing, error) {
 	return pg.Rows[Timing](ctx, c.DB, `
 		SELECT g.source, g.target, (tally ->> 'buckets')::bigint, p.rows_total, p.bytes_copied, extract(epoch FROM ended_at - started_at)::float8, m.pause_ms

@@ -15,7 +15,7 @@ func (l *Lease) SetAfterDue(buckets []string, due bool) error {
 	})
 }
 
-// AfterDue lists the live moves for which it has yet to succeed.
+// AfterDue lists the live moves for which after_cutover has yet to succeed.
 func (l *Lease) AfterDue() (moves []Move, err error) {
 	err = l.use(func(ctx context.Context) error {
 		moves, err = readMoves(ctx, l.conn, "WHERE m.group_id = $1 AND m.live AND m.after_due ORDER BY m.id", l.group)

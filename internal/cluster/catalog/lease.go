@@ -42,7 +42,7 @@ func (c *Catalog) Lease(ctx context.Context, group int64) (*Lease, error) {
 	})
 }
 
-// Read reads the group, and unless it is still at the version named, its live moves.
+// Read reads the group. It reads the live moves too, unless the group is still at this version.
 func (l *Lease) Read(version int64) (g Group, members []Move, err error) {
 	err = l.use(func(ctx context.Context) error {
 		const ofGroup, ofMembers = selectGroups + "WHERE id = $1", "WHERE m.group_id = $1 AND m.live AND g.version <> $2 ORDER BY m.id"
@@ -74,12 +74,12 @@ func (l *Lease) queueBeat(batch *pgx.Batch, p Progress) {
 // Beat records progress. It waits for no disk and no standby.
 func (l *Lease) Beat(p Progress) error {
 	return l.send(func(batch *pgx.Batch) {
-		batch.Queue(waitForNoDisk)
+		batch.Queue(asyncCommit)
 		l.queueBeat(batch, p)
 	})
 }
 
-// NextGeneration returns a number above the one named, and above all that any driver of the group has had.
+// NextGeneration returns a number that is higher than above, and than any that a driver of the group has had.
 func (l *Lease) NextGeneration(above int64) (generation int64, err error) {
 	err = l.use(func(ctx context.Context) error {
 		return l.conn.QueryRow(ctx, `UPDATE bucketshift.move_group SET generation = greatest(generation, $2) + 1 WHERE id = $1 RETURNING generation`,
@@ -110,7 +110,7 @@ func each(moves []Move, e edit) edit {
 // SetPhase records the phase of the moves that are not cut over. Nothing is lost if a crash undoes it.
 func (l *Lease) SetPhase(phase Phase, p Progress) error {
 	return l.send(func(batch *pgx.Batch) {
-		batch.Queue(waitForNoDisk)
+		batch.Queue(asyncCommit)
 		l.queuePhase(batch, phase, p)
 	})
 }
@@ -142,7 +142,8 @@ type Failure struct {
 	Cause *refusal.Refusal
 }
 
-// fail gives each move its own failure, and notes that after a word. The edit may ask for a move's request as f.request.
+// fail records each move's own failure, with an event that begins with word.
+// set and where may refer to f.request, which is the move's request as the driver last read it.
 func (l *Lease) fail(failures []Failure, word, set, where string) error {
 	if len(failures) == 0 {
 		return nil
@@ -199,11 +200,12 @@ func (l *Lease) CutOver(moves []Move, routes []Route, pauseMS *float64, p Progre
 	})
 }
 
-// ownProgress is what a move keeps when it ends: its group's if it went alone, and otherwise what parameter $2 has for its bucket.
+// ownProgress sets the progress that a move keeps when it ends: its group's if it went alone, merged with its bucket's entry in $2.
 const ownProgress = `progress = coalesce((SELECT g.progress FROM bucketshift.move_group g WHERE g.id = group_id AND NOT ` + several + `), '{}')
                                 || coalesce($2::jsonb -> bucket, '{}'), heartbeat = now()`
 
-// Finish ends moves that were cut over, whose buckets had so many rows. For those that are reversible, a group of moves back begins in the same transaction.
+// Finish ends moves that were cut over. rows has each bucket's row count.
+// For the moves that are reversible, a group of moves back begins in the same transaction.
 func (l *Lease) Finish(moves []Move, rows map[string]int64, keepSource time.Duration) error {
 	type counts struct {
 		Total   int64 `json:"rows_total"`

@@ -10,7 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/retry"
 )
 
-// The first halves of the catalog's advisory locks.
+// The first keys of the catalog's two-key advisory locks.
 const (
 	lockLease int32 = 0x62730001 + iota
 	lockAdmin

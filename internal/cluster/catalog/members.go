@@ -10,7 +10,8 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// Member is as much of a move as decides what can be done with it. It can also stand for several moves of a group that are alike in that.
+// Member has the fields of a move that decide what can be done with it.
+// One Member can stand for several moves of a group that agree in those fields.
 type Member struct {
 	ID       int64            `json:"id"`
 	Group    int64            `json:"group"`
@@ -74,7 +75,7 @@ func (c *Catalog) Select(ctx context.Context, s Selection) ([]Member, error) {
 		  FROM kind JOIN bucketshift.move USING (id) ORDER BY id`, key, s.Move, s.Summed)
 }
 
-// Tally reads a group's. One that has been joined with another has none.
+// Tally reads a group's tally. That is empty if the group has been joined with another.
 func (c *Catalog) Tally(ctx context.Context, group int64) (t Tally, err error) {
 	err = c.querier().QueryRow(ctx, `SELECT coalesce((SELECT tally FROM bucketshift.move_group WHERE id = $1), '{}')`, group).Scan(&t)
 	return t, err

@@ -150,10 +150,10 @@ func (m Move) CutOver() bool { return m.Phase == Moved || m.Phase == Done }
 // Alone reports whether its group has never had another bucket.
 func (m Move) Alone() bool { return m.GroupSize <= 1 }
 
-// Buckets lists those of some moves.
+// Buckets lists the moves' buckets.
 func Buckets(moves []Move) []string { return seq.Map(moves, func(m Move) string { return m.Bucket }) }
 
-// IDs lists those of some moves.
+// IDs lists the moves' ids.
 func IDs(moves []Move) []int64 { return seq.Map(moves, func(m Move) int64 { return m.ID }) }
 
 // Pick returns the moves that wanted accepts.
@@ -176,7 +176,7 @@ func (m Move) WayBack() bool { return m.ExpiresAt != nil }
 // HasLeftover reports whether the move has left rows for cleanup.
 func (m Move) HasLeftover() bool { return m.Phase == Moved || m.Phase == Cancelled && m.CopyKept }
 
-// Left names the shard that a move which has ended did not leave the bucket on.
+// Left names the shard on which an ended move may have left a copy: the source after a cutover, and otherwise the target.
 func (m Move) Left() string {
 	if m.CutOver() {
 		return m.Source

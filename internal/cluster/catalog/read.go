@@ -30,7 +30,7 @@ const QueryTimeout = 5 * time.Second
 // ErrNoSuchMove means that no move has the id.
 var ErrNoSuchMove = errors.New("there is no such move")
 
-// Explain names the catalog in a failure to connect that names no server yet.
+// Explain adds the catalog's name to a failure to connect.
 func (c *Catalog) Explain(err error) error { return pg.Unreachable(c.Server.Name, err) }
 
 // Ping asks the catalog for a sign of life.
@@ -67,7 +67,7 @@ func scanMove(row pgx.CollectableRow) (m Move, err error) {
 	return m, err
 }
 
-// dropStale drops the figures that are no longer kept up.
+// dropStale clears the figures that no driver updates any more.
 func (p *Progress) dropStale(live bool, driver *Driver) {
 	if driver == nil {
 		p.WaitingFor = nil

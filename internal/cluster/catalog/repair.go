@@ -62,7 +62,7 @@ func (c *Catalog) Repair(ctx context.Context, d Difference) error {
 	return c.Restore(ctx, d.Moves)
 }
 
-// Restore records those of the moves that the guards know and the catalog has lost. Guards know a move by its group and its bucket.
+// Restore takes moves that the guards know, and records any that the catalog has lost. Guards know a move by its group and its bucket.
 func (c *Catalog) Restore(ctx context.Context, moves []Move) error {
 	if len(moves) == 0 {
 		return nil
@@ -116,7 +116,7 @@ func restore(ctx context.Context, tx pgx.Tx, moves []Move, highest int64) error 
 	batch.Queue(`
 		INSERT INTO bucketshift.move_group AS g (id, source, target) SELECT id, $2, $3 FROM bucketshift.move WHERE id = $1
 		ON CONFLICT (id) DO UPDATE SET version = g.version + 1, gathers = false`, first.Group, first.Source, first.Target)
-	// The pieces of an old copy are no members that a group has had.
+	// An ended group keeps its tally, since the pieces of an old copy were never its members.
 	batch.Queue(`SELECT bucketshift.tally(id) FROM bucketshift.move_group WHERE id = $1 AND (live OR $2)`, first.Group, slices.Contains(live, true))
 	return tx.SendBatch(ctx, &batch).Close()
 }
@@ -133,7 +133,7 @@ type Leftover struct {
 	Cut           bool // into other intervals, which have moves of their own
 }
 
-// Leftovers lists those that wait for cleanup, or have been cut.
+// Leftovers lists the copies that wait for cleanup, or have been cut.
 func (c *Catalog) Leftovers(ctx context.Context) ([]Leftover, error) {
 	return pg.Rows[Leftover](ctx, c.DB, `
 		SELECT id, group_id, bucket, CASE WHEN cutover_at IS NULL THEN target ELSE source END, progress ? 'cut' FROM bucketshift.move
@@ -188,7 +188,7 @@ func (c *Catalog) Unclean(ctx context.Context, m Move, why string) (bool, error)
 	return tag.RowsAffected() > 0, err
 }
 
-// NewID returns an id that no move has or will get, above the one named.
+// NewID returns an id that is higher than above, and that no move has or will get.
 func (c *Catalog) NewID(ctx context.Context, above int64) (id int64, err error) {
 	err = c.DB.QueryRow(ctx, `SELECT CASE WHEN n > $1 THEN n ELSE setval('bucketshift.move_id_seq', $1 + 1) END FROM nextval('bucketshift.move_id_seq') n`, above).Scan(&id)
 	return id, err

@@ -30,14 +30,14 @@ func (c *Catalog) Hints(ctx context.Context, buckets []string) (hints map[string
 	return hints, err
 }
 
-// SetRoutes records routes, but for those of which the catalog has one of a higher epoch.
+// SetRoutes records routes, except where the catalog has a route with a higher epoch.
 func (c *Catalog) SetRoutes(ctx context.Context, routes ...Route) error {
 	var batch pgx.Batch
 	queueRoutes(&batch, routes)
 	return c.DB.SendBatch(ctx, &batch).Close()
 }
 
-// queueRoutes locks them in the order of their buckets, as Repair does.
+// queueRoutes locks the routes in the order of their buckets, as Repair does.
 func queueRoutes(batch *pgx.Batch, routes []Route) {
 	batch.Queue(`
 		INSERT INTO bucketshift.route AS r (bucket, shard, epoch, state, target)

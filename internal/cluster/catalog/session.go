@@ -16,14 +16,14 @@ import (
 
 const (
 	// The server ends a silent holder's session after this long, and with it the lock.
-	leaseIdle    = "6s"
-	leaseTimeout = 5 * time.Second
+	leaseIdleTimeout = "6s"
+	leaseTimeout     = 5 * time.Second
 )
 
 // ErrLeased means that another process drives the move, or deletes the copy.
 var ErrLeased = errors.New("another process is running the move")
 
-// ErrLeaseLost wraps a failure of a lease that a new one may be spared, such as the end of its connection.
+// ErrLeaseLost wraps a failure after which a new lease may succeed, such as a lost connection.
 var ErrLeaseLost = errors.New("this process has lost the move's lock in the catalog")
 
 // ErrRejected wraps any other failure of a lease's statement, such as a missing privilege or a full disk.
@@ -36,14 +36,14 @@ type session struct {
 	conn *pgx.Conn
 }
 
-// open connects, and has take queue what gets the lock and signs in under this process's name.
+// open connects. take queues the statements that get the lock and record this process as its holder.
 func (s *session) open(ctx context.Context, c *Catalog, name string, take func(batch *pgx.Batch, process string)) (err error) {
 	host, _ := os.Hostname() // only a label
 	signIn := func() error {
 		err := s.send(func(batch *pgx.Batch) {
 			batch.Queue(`SELECT set_config('idle_session_timeout', $1, false), set_config('idle_in_transaction_session_timeout', $1, false),
-			                    set_config('application_name', $2, false)`, leaseIdle, name)
-			batch.Queue(waitForNoDisk)
+			                    set_config('application_name', $2, false)`, leaseIdleTimeout, name)
+			batch.Queue(asyncCommit)
 			take(batch, fmt.Sprintf("%s:%d", host, os.Getpid()))
 		})
 		if err != nil {
@@ -100,12 +100,12 @@ func (s *session) use(work func(ctx context.Context) error) error {
 	}
 }
 
-// send makes what fill queues one transaction.
+// send runs the statements that fill queues, as one transaction.
 func (s *session) send(fill func(batch *pgx.Batch)) error {
 	var batch pgx.Batch
 	fill(&batch)
 	return s.use(func(ctx context.Context) error { return s.conn.SendBatch(ctx, &batch).Close() })
 }
 
-// waitForNoDisk is for what a crash may undo.
-const waitForNoDisk = `SELECT set_config('synchronous_commit', 'off', true)`
+// asyncCommit is for changes that a crash may harmlessly undo.
+const asyncCommit = `SELECT set_config('synchronous_commit', 'off', true)`

@@ -31,17 +31,17 @@ import (
 
 const (
 	askTimeout = 10 * time.Second
-	// A bucket whose guards change between so many readings in a row is being changed by another process.
+	// If a bucket's guards differ in this many readings in a row, another process is changing them.
 	maxReadings = 5
 )
 
-// fact is one shard's word on a bucket.
+// fact is what one shard has recorded about a bucket.
 type fact struct {
 	fence.Guard
 	shard     string
-	doubt     bool   // it has another timeline's mark
-	marked    bool   // for its move
-	restarted bool   // since its move's claim was raised
+	inDoubt   bool   // a cutover may have committed on an earlier timeline
+	marked    bool   // the shard has recorded that a cutover of this move may commit
+	restarted bool   // the server has restarted since the move's driver last claimed it
 	offer     string // the hash of the token that would take it over, in hex
 	kept      int64  // the move that has left an old copy, or 0
 	importing bool   // its move has a checkpoint here
@@ -73,7 +73,7 @@ func scanHistory(row pgx.Row, server string) (history string, err error) {
 	return history, pg.Unreachable(server, err)
 }
 
-// readFacts takes one connection, and nil for all buckets.
+// readFacts reads one shard on one connection. nil stands for all buckets.
 func readFacts(ctx context.Context, conn *pgx.Conn, shard string, buckets []string) (facts []fact, err error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -100,7 +100,7 @@ func readFacts(ctx context.Context, conn *pgx.Conn, shard string, buckets []stri
 	rows, _ := results.Query()
 	f := fact{shard: shard}
 	_, err = pgx.ForEachRow(rows, []any{
-		&f.Bucket, &f.State, &f.Frozen, &f.Epoch, &f.Owner, &f.Move, &f.Token, &f.Peer, &f.doubt, &f.marked, &f.restarted, &f.offer, &f.kept, &f.importing,
+		&f.Bucket, &f.State, &f.Frozen, &f.Epoch, &f.Owner, &f.Move, &f.Token, &f.Peer, &f.inDoubt, &f.marked, &f.restarted, &f.offer, &f.kept, &f.importing,
 	}, func() error {
 		facts = append(facts, f)
 		return nil
@@ -114,7 +114,7 @@ type reader struct {
 	silent  map[string]error
 }
 
-// answers reports whether a shard's word is known. One that the configuration no longer lists gives none.
+// answers reports whether a shard can be asked: it has not failed, and the configuration still lists it.
 func (r *reader) answers(shard string) bool {
 	return r.silent[shard] == nil && slices.Contains(r.cluster.Config.ShardNames(), shard)
 }
@@ -127,7 +127,7 @@ func (r *reader) onShard(ctx context.Context, name string, work func(conn *pgx.C
 	}
 	connecting, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	// The pool's connections may be those of the server that has just failed. One that shows it is closed, so this ends.
+	// The pool's connections may lead to the server that has just failed. One that fails the ping is closed, so this loop ends.
 	for {
 		conn, err := shard.DB.Acquire(connecting)
 		if err != nil {
@@ -141,7 +141,7 @@ func (r *reader) onShard(ctx context.Context, name string, work func(conn *pgx.C
 	}
 }
 
-// read takes nil for all buckets. Each shard is read at an instant of its own.
+// read asks all shards, each under its own snapshot. nil stands for all buckets.
 func (r *reader) read(ctx context.Context, buckets []string) []fact {
 	buckets = r.cluster.Space.Related(buckets)
 	names := seq.Distinct(seq.Filter(r.cluster.Config.ShardNames(), r.answers))
@@ -180,9 +180,9 @@ func (r *reader) snapshots(facts []fact, buckets []string) map[string]snapshot {
 	return byName(facts)
 }
 
-// steady keeps those of the snapshots that are wanted, and that held at one instant. Guards never
+// consistent keeps those of the snapshots that are wanted, and that held at one instant. Guards never
 // return to an earlier value, so two readings that agree show such an instant, whatever moves are under way.
-func (r *reader) steady(ctx context.Context, snapshots map[string]snapshot, wanted func(snapshot) bool) map[string]snapshot {
+func (r *reader) consistent(ctx context.Context, snapshots map[string]snapshot, wanted func(snapshot) bool) map[string]snapshot {
 	held := map[string]snapshot{}
 	for range maxReadings {
 		var again []string

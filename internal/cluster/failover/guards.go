@@ -34,7 +34,7 @@ func rewriteOf(f fact) rewrite {
 
 const lostSlot = "its shard has failed over around the cutover, so a write that skipped the guard cannot be ruled out"
 
-// recommit makes the commit point that a failover has lost. Its token is good for nothing, and says only that the rows are whole.
+// recommit repeats the commit point that a failover has lost. No target accepts its token, which only shows that the old copy is complete.
 func recommit(f fact) rewrite {
 	w := rewriteOf(f)
 	w.State, w.Epoch, w.Owner, w.Token, w.Stray = fence.Moved, f.Epoch+1, f.Peer, rand.Text(), lostSlot
@@ -42,7 +42,7 @@ func recommit(f fact) rewrite {
 	return w
 }
 
-// closing ends an ownership that a restore has brought back. move is the one that the catalog will know its rows by.
+// closing ends an ownership that a restore has brought back. The catalog will list the rows as move's old copy.
 func closing(f, lead fact, move int64) rewrite {
 	w := rewriteOf(f)
 	w.State, w.Epoch, w.Owner, w.Move = fence.Moved, max(f.Epoch, lead.Epoch), lead.shard, move
@@ -59,14 +59,14 @@ func opening(f fact, verdicts []verdict) rewrite {
 	for _, v := range verdicts {
 		w.Epoch = max(w.Epoch, v.snapshot.top().Epoch+2)
 	}
-	if f.State == fence.Migrating || f.letGo() {
+	if f.State == fence.Migrating || f.cutOver() {
 		w.State = fence.Migrating
 	}
 	w.Outcome = fmt.Sprintf("%s owns it, at epoch %d", f.shard, w.Epoch)
 	return w
 }
 
-// endAttempts ends the attempts of the drivers of moves, as a restart would. It waits for their open transactions.
+// endAttempts makes the moves' drivers start over, as a restart of the server would. It waits for their open transactions.
 func endAttempts(ctx context.Context, tx pgx.Tx, moves []int64) error {
 	_, err := tx.Exec(ctx, `UPDATE bucketshift.claim SET started = NULL WHERE move_id = ANY ($1) AND started IS NOT NULL`, moves)
 	return err
@@ -89,7 +89,7 @@ func apply(ctx context.Context, tx pgx.Tx, rewrites []rewrite) ([]Step, error) {
 		SELECT bucket, outcome FROM changed ORDER BY 1`, rewrites)
 }
 
-// withdrawOffers deletes the offers that were seen, and no later one. It waits for a take_over that has found one.
+// withdrawOffers deletes the offers that were seen, and no later ones. It waits for a take_over that has already found its offer.
 func withdrawOffers(ctx context.Context, tx pgx.Tx, targets []fact) error {
 	var buckets, hashes []string
 	for _, f := range targets {
@@ -101,8 +101,8 @@ func withdrawOffers(ctx context.Context, tx pgx.Tx, targets []fact) error {
 	return err
 }
 
-// keepUnsealed records old copies whose records a failover has lost.
-func keepUnsealed(ctx context.Context, q pg.Querier, f fact) error {
+// recordOldCopy records old copies whose records a failover has lost.
+func recordOldCopy(ctx context.Context, q pg.Querier, f fact) error {
 	_, err := q.Exec(ctx, `
 		INSERT INTO bucketshift.old_copy AS o (bucket, move_id, digests, stray)
 		SELECT bucket, move_id, '{}', $3 FROM bucketshift.guard WHERE bucket = $1 AND state = 'MOVED' AND token = $2 FOR SHARE
@@ -118,7 +118,7 @@ func release(ctx context.Context, q pg.Querier, f fact) error {
 	return err
 }
 
-// ClearMarks takes back the marks of a move that has no driver. If one begins meanwhile, its fence may fail, and it then marks again.
+// ClearMarks takes back the marks of a move that has no driver. If a driver starts meanwhile, its fence may fail, and it then marks again.
 func ClearMarks(ctx context.Context, source pg.Querier, move int64) error {
 	_, err := source.Exec(ctx, `SELECT bucketshift.clear_marks($1, '{}')`, move)
 	return err

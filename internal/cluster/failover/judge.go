@@ -19,7 +19,7 @@ type verdict struct {
 	lead     fact   // the shard that has, or last had, the newest rows
 	close    []fact // owners that it has overtaken
 	open     bool   // the lead must own the bucket again
-	takeOver bool   // the lead has let go, and its target can take over as any client would have it
+	takeOver bool   // the lead has committed a cutover, and its target can take over as any client would have it
 	offers   []fact // guards with an offer that must not be taken, or that a standby may have one for
 	// obstacle is why recover cannot go on by itself.
 	obstacle *refusal.Refusal
@@ -34,20 +34,20 @@ func (v verdict) leadIf(wanted bool) []fact {
 	return nil
 }
 
-// letGo reports whether the shard has committed a cutover, and has deleted no row since.
-func (f fact) letGo() bool { return f.State == fence.Moved && f.Token != "" }
+// cutOver reports whether the shard has committed a cutover, and has deleted no row since.
+func (f fact) cutOver() bool { return f.State == fence.Moved && f.Token != "" }
 
-// whole reports whether the shard has every row that it had as the owner. An earlier release's cleanup left the token.
-func (f fact) whole() bool { return f.Owns() || f.letGo() && (f.kept != 0 || f.marked) }
+// hasAllRows reports whether the shard has every row that it had as the owner. An earlier release's cleanup left the token.
+func (f fact) hasAllRows() bool { return f.Owns() || f.cutOver() && (f.kept != 0 || f.marked) }
 
 func (f fact) accepts(from fact) bool {
 	return f.Is(fence.Importing, from.Move) && f.offer == fmt.Sprintf("%x", sha256.Sum256([]byte(from.Token)))
 }
 
-// latest finds the highest epoch. Of equals, an owner is later than the shard that has let go to it.
+// latest finds the highest epoch. At equal epochs, an owner is later than the source that has cut over to it.
 func (s snapshot) latest(among func(fact) bool) (best fact) {
 	for _, f := range s {
-		if among(f) && (f.Epoch > best.Epoch || f.Epoch == best.Epoch && (f.Owns() || f.letGo() && !best.Owns())) {
+		if among(f) && (f.Epoch > best.Epoch || f.Epoch == best.Epoch && (f.Owns() || f.cutOver() && !best.Owns())) {
 			best = f
 		}
 	}
@@ -56,10 +56,10 @@ func (s snapshot) latest(among func(fact) bool) (best fact) {
 
 func (s snapshot) top() fact { return s.latest(func(fact) bool { return true }) }
 
-// judge takes a snapshot that held at one instant. answers tells the shards that it is complete for.
+// judge takes a snapshot that held at one instant. answers reports whether a shard has been read.
 func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 	top, name := s.top(), refusal.Arg(bucket)
-	v := verdict{snapshot: s, lead: s.latest(func(f fact) bool { return f.Owns() || f.letGo() })}
+	v := verdict{snapshot: s, lead: s.latest(func(f fact) bool { return f.Owns() || f.cutOver() })}
 	lead := v.lead
 	found := func(kind cluster.OwnerFault, shard, format string, args ...any) {
 		if v.Kind == "" {
@@ -72,14 +72,14 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 			Then("%s; find the shard with the rows that you want, and %s", why, refusal.Run(refusal.Recover, "recover %s --owner SHARD", name))
 		v.NeedsOwner, v.Remedy, v.Advice = true, v.obstacle.Remedy, v.obstacle.Advice
 	}
-	if open := seq.Filter(s, func(f fact) bool { return f.Owns() && !f.doubt }); len(open) > 1 {
+	if open := seq.Filter(s, func(f fact) bool { return f.Owns() && !f.inDoubt }); len(open) > 1 {
 		slices.SortStableFunc(open, func(a, b fact) int { return int(a.Epoch - b.Epoch) })
 		each := seq.Map(open, func(f fact) string { return fmt.Sprintf("%s at epoch %d", f.shard, f.Epoch) })
 		found(cluster.TwoOwners, open[0].shard, "two shards accept writes for bucket %s: %s", name, strings.Join(each, ", and "))
 	}
 	for _, f := range seq.Filter(s, fact.Owns) {
 		switch {
-		case f.doubt:
+		case f.inDoubt:
 			found(cluster.InDoubt, f.shard, "bucket %s is in doubt, and refuses writes: %s has failed over, and may have lost its cutover to %s", name, f.shard, f.Peer)
 		case f.Epoch < top.Epoch:
 			found(cluster.Behind, f.shard, "%s owns bucket %s at epoch %d, and %s has seen epoch %d, so %[1]s has lost writes", f.shard, name, f.Epoch, top.shard, top.Epoch)
@@ -98,9 +98,9 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 
 	awaited := top.Owner
 	switch {
-	case lead.doubt && answers(awaited):
+	case lead.inDoubt && answers(awaited):
 		awaited = lead.Peer
-	case lead.Owns() && !lead.doubt && lead.Epoch == top.Epoch:
+	case lead.Owns() && !lead.inDoubt && lead.Epoch == top.Epoch:
 		// A restore keeps the timeline. It may have undone a commit point whose token a client still holds.
 		if peer := s.on(lead.Peer); lead.State == fence.Migrating && lead.restarted && peer.Move == lead.Move && peer.offer != "" {
 			v.offers = []fact{peer}
@@ -108,7 +108,7 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 		return v
 	case top.Epoch == 1 && top.Move == 0: // an assign that is under way
 		return v
-	case lead.letGo() && s.on(lead.Owner).accepts(lead):
+	case lead.cutOver() && s.on(lead.Owner).accepts(lead):
 		v.takeOver = true
 		return v
 	}
@@ -119,7 +119,7 @@ func judge(bucket string, s snapshot, answers func(shard string) bool) verdict {
 		return v
 	}
 	found(cluster.NoOwner, top.Owner, "no shard owns bucket %s: %s has lost it, as after a failover or a restore", name, top.Owner)
-	if !lead.whole() || lead.Epoch < top.Epoch && top.Owner != lead.shard {
+	if !lead.hasAllRows() || lead.Epoch < top.Epoch && top.Owner != lead.shard {
 		choose("no shard is known to have all its rows, so a later backup of " + top.Owner + " may be better")
 		return v
 	}
@@ -134,7 +134,7 @@ func (v verdict) opening(owner fact) verdict {
 		return v
 	}
 	v.offers = seq.Filter(v.snapshot, func(f fact) bool { return f.shard != owner.shard && (f.offer != "" || f.shard == owner.Peer) })
-	if peer := v.snapshot.on(owner.Peer); peer.State == fence.Absent && (owner.doubt || owner.letGo()) {
+	if peer := v.snapshot.on(owner.Peer); peer.State == fence.Absent && (owner.inDoubt || owner.cutOver()) {
 		peer.Bucket = v.Bucket
 		v.offers = append(v.offers, peer)
 	}

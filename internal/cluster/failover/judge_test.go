@@ -14,7 +14,7 @@ func owner(shard string, epoch int64) fact {
 }
 
 func doubted(shard, peer string, epoch int64) fact {
-	return fact{shard: shard, doubt: true, Guard: fence.Guard{State: fence.Migrating, Epoch: epoch, Owner: shard, Peer: peer, Move: epoch}}
+	return fact{shard: shard, inDoubt: true, Guard: fence.Guard{State: fence.Migrating, Epoch: epoch, Owner: shard, Peer: peer, Move: epoch}}
 }
 
 func cleaned(shard, to string, epoch int64) fact {
@@ -53,7 +53,7 @@ func (v verdict) brief() string {
 // The shard called x does not answer.
 func TestJudge(t *testing.T) {
 	restored := doubted("a", "b", 1)
-	restored.doubt, restored.restarted = false, true
+	restored.inDoubt, restored.restarted = false, true
 	earlierRelease := gone("a", "b", 2)
 	earlierRelease.marked = false
 	for name, test := range map[string]struct {

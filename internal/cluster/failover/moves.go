@@ -16,11 +16,11 @@ import (
 type mismatch int
 
 const (
-	noMismatch mismatch = iota
-	notCutOver          // the catalog has a cutover that recover has undone
-	notEnded            // a shard still takes part in a move that has ended, and is not cut over
-	notSealed           // the source has lost the record of its old copy
-	notCleaned          // it has rows again that cleanup had deleted
+	noMismatch  mismatch = iota
+	notCutOver           // the catalog has a cutover that recover has undone
+	notEnded             // a shard still takes part in a move that has ended, and is not cut over
+	notRecorded          // the source has lost the record of its old copy
+	notCleaned           // it has rows again that cleanup had deleted
 )
 
 // mismatchOf takes a snapshot that was read after the move. A driver changes the shards first, so only a loss puts them behind.
@@ -36,8 +36,8 @@ func mismatchOf(m catalog.Move, s snapshot) mismatch {
 	case source.Owns() && source.Move <= m.Group && target.Move == m.Group &&
 		(target.State == fence.Importing || target.State == fence.Moved && !m.CopyKept && (target.kept == m.Group || target.importing && m.Alone())):
 		return notEnded
-	case source.letGo() && source.Move == m.Group && source.marked && source.kept < m.Group:
-		return notSealed
+	case source.cutOver() && source.Move == m.Group && source.marked && source.kept < m.Group:
+		return notRecorded
 	case source.State == fence.Moved && source.kept == m.Group && m.Phase == catalog.Done:
 		return notCleaned
 	}
@@ -53,7 +53,7 @@ func (r *recovery) repairMoves(ctx context.Context, snapshots map[string]snapsho
 		for _, f := range s {
 			switch {
 			case skipped[f.tile()] != nil:
-			case f.State == fence.Migrating, f.State == fence.Importing, f.State == fence.Moved && f.Token == "" && f.importing, f.letGo() && f.marked && f.kept < f.Move:
+			case f.State == fence.Migrating, f.State == fence.Importing, f.State == fence.Moved && f.Token == "" && f.importing, f.cutOver() && f.marked && f.kept < f.Move:
 				busy = append(busy, catalog.Move{Group: f.Move, Bucket: f.Bucket})
 			case f.State == fence.Moved && f.kept != 0:
 				keeping = append(keeping, catalog.Move{Group: f.kept, Bucket: f.Bucket})
@@ -68,7 +68,7 @@ func (r *recovery) repairMoves(ctx context.Context, snapshots map[string]snapsho
 	revived, hooked := map[int64]bool{}, r.cluster.Config.Hooks.After.Command != nil
 	for _, m := range moves {
 		s, outcome := snapshots[m.Bucket], ""
-		if s.on(m.Source).doubt {
+		if s.on(m.Source).inDoubt {
 			continue
 		}
 		var done bool
@@ -84,9 +84,9 @@ func (r *recovery) repairMoves(ctx context.Context, snapshots map[string]snapsho
 			} else if source := s.on(m.Source); err == nil && source.Move == m.Group {
 				err = r.releaseIfOvertaken(ctx, m, source)
 			}
-		case notSealed:
+		case notRecorded:
 			outcome, done = "the old copy on "+m.Source+" is on record again", true
-			err = r.onShard(ctx, m.Source, func(conn *pgx.Conn) error { return keepUnsealed(ctx, conn, s.on(m.Source)) })
+			err = r.onShard(ctx, m.Source, func(conn *pgx.Conn) error { return recordOldCopy(ctx, conn, s.on(m.Source)) })
 		case notCleaned:
 			outcome = "the old copy on " + m.Source + " is back, and due for cleanup again"
 			done, err = r.cluster.Catalog.Unclean(ctx, m, outcome)

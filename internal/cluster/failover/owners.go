@@ -17,10 +17,10 @@ import (
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
-// Here is what must be known of a bucket's owner before another copy of its rows may be deleted or overwritten.
+// This file checks a bucket's owner before another copy of its rows is deleted or overwritten.
 
-// ownerPatience is how long a deletion waits for the owner to answer, and for its standbys.
-const ownerPatience = 5 * time.Second
+// ownerTimeout is how long a deletion waits for the owner to answer, and for its standbys.
+const ownerTimeout = 5 * time.Second
 
 // LostCutover is the refusal for a shard whose guards lack a commit point that has passed, or may have.
 func LostCutover(shard string) *refusal.Refusal {
@@ -67,7 +67,7 @@ func ConfirmOwners(c *cluster.Cluster, shard string, guards fence.Guards) func(c
 	return func(ctx context.Context, buckets []string) error {
 		var owners fence.Guards
 		var failed map[string]error
-		err := retry.While(ctx, ownerPatience, pg.Transient, func() error {
+		err := retry.While(ctx, ownerTimeout, pg.Transient, func() error {
 			owners, failed = c.Keepers(ctx, buckets, shard)
 			return errors.Join(slices.Collect(maps.Values(failed))...)
 		})
@@ -94,7 +94,7 @@ func ConfirmOwners(c *cluster.Cluster, shard string, guards fence.Guards) func(c
 // ConfirmStandbys fails for the buckets whose old copies must stay, since a standby of their owner lacks the take_over.
 func ConfirmStandbys(ctx context.Context, c *cluster.Cluster, shard string, guards fence.Guards, buckets []string) error {
 	buckets = slices.DeleteFunc(slices.Clone(buckets), func(bucket string) bool { return guards[bucket].Token == "" })
-	// Of an interval that has been split since, this is the part that has come least far. One that has moved on has left a copy of its own.
+	// If an interval has been split since, this finds the piece with the lowest epoch. A piece that has moved again has left its own old copy.
 	byOwner, err := c.ByKeeper(ctx, buckets, shard)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func ConfirmStandbys(ctx context.Context, c *cluster.Cluster, shard string, guar
 
 // ownersStandbys asks on one connection, so the guards and the standbys are those of one history.
 func ownersStandbys(ctx context.Context, c *cluster.Cluster, name string, old fence.Guards, buckets []string) (lagging Lagging, err error) {
-	ctx, cancel := context.WithTimeout(ctx, 3*ownerPatience)
+	ctx, cancel := context.WithTimeout(ctx, 3*ownerTimeout)
 	defer cancel()
 	owner, err := c.Shard(ctx, name)
 	if err != nil {
@@ -137,7 +137,7 @@ func ownersStandbys(ctx context.Context, c *cluster.Cluster, name string, old fe
 			}
 		}
 		since, _ := EarliestLetGo(old.Of(buckets))
-		lagging, err = Standbys{Shard: name, DB: conn, Since: since, Hosts: pg.Hosts(owner.Server), Past: true}.Await(ctx, ownerPatience)
+		lagging, err = Standbys{Shard: name, DB: conn, Since: since, Hosts: pg.Hosts(owner.Server), Past: true}.Await(ctx, ownerTimeout)
 		return err
 	})
 	return lagging, pg.Unreachable(name, err)

@@ -23,7 +23,7 @@ const (
 	// A bucket needs a round each to cut, to close, to cut and to open. The others are for guards that change meanwhile.
 	maxRounds = 7
 	// One call waits this long for standbys, and for a transaction that keeps a second owner open.
-	patience = 2 * time.Second
+	waitTimeout = 2 * time.Second
 )
 
 // Request says what to look at.
@@ -49,7 +49,7 @@ type Result struct {
 	// Revived is the groups that have a cancel to finish.
 	Revived []int64
 	Silent  map[string]error
-	// Obstacles say, by bucket, why each of Unsettled is. One whose status is Failed may go away by itself.
+	// Obstacles say why each bucket is still unsettled. An obstacle whose status is Failed may go away by itself.
 	Obstacles map[string]*refusal.Refusal
 }
 
@@ -69,7 +69,7 @@ type recovery struct {
 	request   Request
 	result    Result
 	obstacles map[string]*refusal.Refusal // by bucket
-	outdated  map[string]bool             // the verdicts of this round that a guard has changed under
+	outdated  map[string]bool             // the buckets whose guards have changed since this round's verdict
 }
 
 func newRecovery(c *cluster.Cluster, request Request) *recovery {
@@ -106,7 +106,7 @@ func Recover(ctx context.Context, c *cluster.Cluster, request Request) (Result, 
 }
 
 func (r *recovery) verdicts(ctx context.Context, snapshots map[string]snapshot) (verdicts []verdict) {
-	snapshots = r.steady(ctx, snapshots, func(s snapshot) bool { return !judge("", s, r.answers).sound() })
+	snapshots = r.consistent(ctx, snapshots, func(s snapshot) bool { return !judge("", s, r.answers).sound() })
 	for _, bucket := range slices.Sorted(maps.Keys(snapshots)) {
 		v := judge(bucket, snapshots[bucket], r.answers)
 		v.Bucket = bucket
@@ -138,7 +138,7 @@ func (r *recovery) block(v verdict, awaited string) {
 		Then("when that is over, %s", refusal.Run(refusal.Recover, "recover %s", refusal.Arg(v.Bucket)))
 }
 
-// byTile groups verdicts by the guards that they name. For values each has one.
+// byTile groups verdicts by the guards that they name. Unless buckets are intervals, each guard has one verdict.
 func byTile(verdicts []verdict, named func(verdict) []fact) (guards []fact, of map[tile][]verdict) {
 	of = map[tile][]verdict{}
 	for _, v := range verdicts {
@@ -159,7 +159,7 @@ func (r *recovery) close(ctx context.Context, verdicts []verdict) error {
 	for _, f := range rivals {
 		var err error
 		switch v := of[f.tile()][0]; {
-		case f.doubt && f.Epoch < v.lead.Epoch:
+		case f.inDoubt && f.Epoch < v.lead.Epoch:
 			doubted[f.shard] = append(doubted[f.shard], recommit(f))
 		case f.Bucket != v.Bucket:
 			err = r.cut(ctx, f, of[f.tile()])
@@ -193,7 +193,7 @@ func (r *recovery) closeRival(ctx context.Context, v verdict, f fact) error {
 func (r *recovery) fenced(ctx context.Context, f fact, verdicts []verdict, change work) error {
 	return r.onShard(ctx, f.shard, func(conn *pgx.Conn) error {
 		limit, obstacle := r.cluster.Config.MaxPause, "its writers"
-		waiting, cancel := context.WithTimeout(ctx, patience+limit)
+		waiting, cancel := context.WithTimeout(ctx, waitTimeout+limit)
 		defer cancel()
 		err := fence.Patiently(waiting, conn, f.Bucket, limit, func(reason string) { obstacle = reason }, func() error {
 			return r.commit(ctx, conn, []int64{f.Move}, func(ctx context.Context, tx pgx.Tx) error {
@@ -312,7 +312,7 @@ func (r *recovery) withdrawOn(ctx context.Context, conn *pgx.Conn, seen []fact, 
 	if err != nil {
 		return err
 	}
-	lagging, err := Standbys{Shard: shard, DB: conn, Since: slices.Min(moves), Hosts: pg.Hosts(server)}.Await(ctx, patience)
+	lagging, err := Standbys{Shard: shard, DB: conn, Since: slices.Min(moves), Hosts: pg.Hosts(server)}.Await(ctx, waitTimeout)
 	now := byName(facts)
 	for _, was := range seen {
 		for _, v := range of[was.tile()] {
@@ -342,7 +342,7 @@ func (r *recovery) open(ctx context.Context, verdicts []verdict) error {
 		case len(segments) < len(all[f.tile()]):
 		case r.cluster.Space.Covers(seq.Map(segments, func(v verdict) string { return v.Bucket }), f.Bucket):
 			byShard[f.shard] = append(byShard[f.shard], opening(f, segments))
-		case f.doubt: // its other segments are blocked, or will close it
+		case f.inDoubt: // its other segments are blocked, or will close it
 		default:
 			if err := r.cut(ctx, f, segments); err != nil {
 				return fmt.Errorf("splitting the guard row on %s: %w", f.shard, err)

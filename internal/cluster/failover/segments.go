@@ -13,7 +13,8 @@ import (
 // Each shard tiles the keys in its own way. So intervals are judged by segments: the pieces within which no shard has a boundary.
 // A snapshot then has each shard's tile over its segment, under the tile's own name.
 
-// segmentsOf takes nil for all. A tile that is repaired as a whole brings all its segments along.
+// segmentsOf returns the segments of some buckets, or with nil of all.
+// A tile that must be repaired as a whole is returned with all its segments.
 func segmentsOf(space keyspace.Space, facts []fact, buckets []string) map[string]snapshot {
 	var shards []string
 	var points []keyspace.Point
@@ -33,7 +34,7 @@ func segmentsOf(space keyspace.Space, facts []fact, buckets []string) map[string
 		for _, shard := range shards {
 			s = append(s, tiles[shard].Over(segment).Values()...)
 		}
-		if name := segment.String(); s != nil && (asked(name) || slices.ContainsFunc(s, func(f fact) bool { return (f.doubt || f.letGo()) && asked(f.Bucket) })) {
+		if name := segment.String(); s != nil && (asked(name) || slices.ContainsFunc(s, func(f fact) bool { return (f.inDoubt || f.cutOver()) && asked(f.Bucket) })) {
 			snapshots[name] = s
 		}
 	}

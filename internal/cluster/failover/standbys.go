@@ -16,8 +16,8 @@ import (
 	"github.com/bucketshift/bucketshift/internal/retry"
 )
 
-// Standbys are those of a shard that stream now, those that have during a move or a later one, and those that only an idle
-// physical slot or a host of the shard's URL shows. What they have says something only of one server's history: give one
+// Standbys are a shard's standbys: those that stream now, those that have streamed since a move began, and those that only an idle
+// physical slot or a host of the shard's URL shows. Their positions are valid only within one server's history, so give one
 // connection, or check a claim afterwards.
 type Standbys struct {
 	Shard string
@@ -33,40 +33,40 @@ type Standbys struct {
 // Lagging names the standbys that something waits for, and why. It is empty if there is none.
 type Lagging string
 
-// Position is behind every durable commit so far.
+// Position is a WAL position past every durable commit so far.
 func (s Standbys) Position(ctx context.Context) (at pg.LSN, err error) {
 	err = s.DB.QueryRow(ctx, `SELECT pg_current_wal_flush_lsn()`, pgx.QueryExecModeExec).Scan(&at)
 	return at, err
 }
 
-// Await waits until they have all that is durable now, or for as long as patience.
-func (s Standbys) Await(ctx context.Context, patience time.Duration) (Lagging, error) {
+// Await waits until they have all that is durable now, or until the timeout.
+func (s Standbys) Await(ctx context.Context, timeout time.Duration) (Lagging, error) {
 	at, err := s.Position(ctx)
 	if err != nil {
 		return "", err
 	}
-	return s.Reach(ctx, at, patience)
+	return s.Reach(ctx, at, timeout)
 }
 
 // AwaitShard waits, outside any move, until a shard's standbys have all that is durable now.
 func AwaitShard(ctx context.Context, name string, server config.Server, db pg.Querier) (Lagging, error) {
-	const patience = 10 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, 3*patience)
+	const timeout = 10 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, 3*timeout)
 	defer cancel()
 	// Waivers are recorded under the shard's latest move.
 	s := Standbys{Shard: name, DB: db, Hosts: pg.Hosts(server)}
 	if err := db.QueryRow(ctx, `SELECT coalesce(max(move_id), 0) FROM bucketshift.claim`).Scan(&s.Since); err != nil {
 		return "", pg.Unreachable(name, err)
 	}
-	lagging, err := s.Await(ctx, patience)
+	lagging, err := s.Await(ctx, timeout)
 	return lagging, pg.Unreachable(name, err)
 }
 
 // Reach is Await for an earlier position.
-func (s Standbys) Reach(ctx context.Context, at pg.LSN, patience time.Duration) (Lagging, error) {
-	deadline := time.Now().Add(patience)
+func (s Standbys) Reach(ctx context.Context, at pg.LSN, timeout time.Duration) (Lagging, error) {
+	deadline := time.Now().Add(timeout)
 	for pause := time.Millisecond; ; pause = min(2*pause, maxPollPause) {
-		lagging, connected, err := s.short(ctx, at)
+		lagging, connected, err := s.behind(ctx, at)
 		if err != nil || lagging == "" || time.Now().After(deadline) {
 			return lagging, err
 		}
@@ -81,16 +81,16 @@ func (s Standbys) Reach(ctx context.Context, at pg.LSN, patience time.Duration) 
 
 const maxPollPause = 100 * time.Millisecond
 
-// straggler is a standby that is not known to have a position, or has been waived.
-type straggler struct {
+// laggingStandby is a standby that is not known to have a position, or has been waived.
+type laggingStandby struct {
 	Name   string
 	Why    string
 	Copies int // how many that have streamed under this application_name are not known to have it
 	Waived bool
 }
 
-// short also reports whether it has connected to the hosts.
-func (s Standbys) short(ctx context.Context, at pg.LSN) (_ Lagging, connected bool, err error) {
+// behind names the standbys that lack a position. It also reports whether it has had to connect to the hosts.
+func (s Standbys) behind(ctx context.Context, at pg.LSN) (_ Lagging, connected bool, err error) {
 	withAbsent := !s.Past
 	if s.Past {
 		err = s.DB.QueryRow(ctx, `SELECT EXISTS (SELECT FROM bucketshift.standby_seen WHERE move_id >= $1 AND name = '')`, pgx.QueryExecModeExec, s.Since).Scan(&withAbsent)
@@ -100,7 +100,7 @@ func (s Standbys) short(ctx context.Context, at pg.LSN) (_ Lagging, connected bo
 	}
 	known, err := s.knownToPrimary(ctx, at, withAbsent)
 	// A standby that the primary knows by name is most likely one of the hosts, and is not to be listed twice.
-	named := slices.ContainsFunc(known, func(one straggler) bool { return one.Copies > 0 && !one.Waived })
+	named := slices.ContainsFunc(known, func(one laggingStandby) bool { return one.Copies > 0 && !one.Waived })
 	if err != nil || named || !withAbsent || len(s.Hosts) < 2 {
 		return s.describe(known), false, err
 	}
@@ -108,9 +108,9 @@ func (s Standbys) short(ctx context.Context, at pg.LSN) (_ Lagging, connected bo
 	return s.describe(append(known, unexplained(hosts, at, known)...)), true, err
 }
 
-// knownToPrimary finds the stragglers that stream, have streamed, or have a slot.
-func (s Standbys) knownToPrimary(ctx context.Context, at pg.LSN, withSlots bool) ([]straggler, error) {
-	return pg.Rows[straggler](ctx, s.DB, `
+// knownToPrimary finds the lagging standbys that stream, have streamed, or have a slot.
+func (s Standbys) knownToPrimary(ctx context.Context, at pg.LSN, withSlots bool) ([]laggingStandby, error) {
+	return pg.Rows[laggingStandby](ctx, s.DB, `
 		WITH noted AS (SELECT * FROM bucketshift.standby_seen WHERE move_id >= $1 AND timeline = bucketshift.timeline()),
 		     seen AS (SELECT name, coalesce(max(copies) FILTER (WHERE NOT waived), max(copies)) AS copies, bool_and(waived) AS waived FROM noted GROUP BY name),
 		     here AS (SELECT name COLLATE "C", count(*) AS copies, count(*) FILTER (WHERE flushed IS NULL) AS hidden,
@@ -128,10 +128,10 @@ func (s Standbys) knownToPrimary(ctx context.Context, at pg.LSN, withSlots bool)
 
 // unexplained finds the hosts that are not known to have a position. A host does not say by which name its primary
 // knows it, so if no more hosts are short than standbys were waived by name, they are taken to be the same.
-func unexplained(hosts []host, at pg.LSN, known []straggler) (short []straggler) {
+func unexplained(hosts []host, at pg.LSN, known []laggingStandby) (short []laggingStandby) {
 	for _, h := range hosts {
-		waived := slices.ContainsFunc(known, func(k straggler) bool { return k.Waived && k.Name == h.name })
-		one := straggler{Name: h.name, Why: "lags", Waived: waived}
+		waived := slices.ContainsFunc(known, func(k laggingStandby) bool { return k.Waived && k.Name == h.name })
+		one := laggingStandby{Name: h.name, Why: "lags", Waived: waived}
 		if h.silence != nil {
 			one.Why = "is in its URL and does not answer"
 		}
@@ -149,9 +149,9 @@ func unexplained(hosts []host, at pg.LSN, known []straggler) (short []straggler)
 	return short
 }
 
-func (s Standbys) describe(stragglers []straggler) Lagging {
+func (s Standbys) describe(standbys []laggingStandby) Lagging {
 	var each []string
-	for _, one := range stragglers {
+	for _, one := range standbys {
 		if !one.Waived {
 			each = append(each, fmt.Sprintf("standby %s of %s, which %s (to stop waiting for it: bucketshift waive %[2]s %[1]s)", refusal.Arg(one.Name), s.Shard, one.Why))
 		}
@@ -159,7 +159,7 @@ func (s Standbys) describe(stragglers []straggler) Lagging {
 	return Lagging(strings.Join(each, "; "))
 }
 
-// AskNoteStandbys records the standbys that stream now as ones that have during a move.
+// AskNoteStandbys records the standbys that stream now, so that the move goes on waiting for them if they disconnect.
 // A row without a name stands for those that are down, until Forget.
 func AskNoteStandbys(f *pipeline.Pipeline, move int64) {
 	f.Add(`SELECT bucketshift.note_standbys($1)`, pipeline.Int(move))
@@ -168,7 +168,7 @@ func AskNoteStandbys(f *pipeline.Pipeline, move int64) {
 		ON CONFLICT DO NOTHING`, pipeline.Int(move))
 }
 
-// Forget is for when the move no longer depends on them. A waiver stays, for its cleanup.
+// Forget deletes that record once the move no longer depends on the standbys. A waiver stays, for the move's cleanup.
 func (s Standbys) Forget(ctx context.Context) error {
 	_, err := s.DB.Exec(ctx, `DELETE FROM bucketshift.standby_seen WHERE move_id = $1 AND NOT waived`, pgx.QueryExecModeExec, s.Since)
 	return err

@@ -19,7 +19,7 @@ const (
 	// A new slot waits for the transactions that are open, and a subscription for its connection.
 	stepTimeout = 2 * time.Minute
 	// A slot stays in use for a moment after its subscription has gone.
-	slotPatience = 10 * time.Second
+	slotTimeout = 10 * time.Second
 )
 
 // Apply takes the steps. If a server refuses one, the refusal lists those that are left, for someone who may.
@@ -76,7 +76,7 @@ func (p *Plan) run(ctx context.Context, s Step) error {
 	if s.locked != (pg.Locked{}) {
 		return pg.ExecWithShortLock(ctx, s.On.DB, s.locked, s.Shown)
 	}
-	return retry.While(ctx, slotPatience, inUse, func() error {
+	return retry.While(ctx, slotTimeout, inUse, func() error {
 		_, err := s.On.DB.Exec(ctx, s.Shown)
 		return err
 	})

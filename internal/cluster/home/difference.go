@@ -29,7 +29,7 @@ func (l leaf) writeDifference(ctx context.Context, home, tx pgx.Tx, differ bins,
 	if err := l.fetch(ctx, home, tx, differ); err != nil {
 		return err
 	}
-	// Each pair has the place of the subscriber's row and of the home's. Without a key, equal rows pair off by number.
+	// Each pair has the ctids of the subscriber's row and of the home's. Without a key, equal rows pair off by number.
 	numbered := fmt.Sprintf(`SELECT place, key, contents, row_number() OVER (PARTITION BY key) AS n
 		FROM (SELECT t.ctid AS place, %s AS key, %s AS contents FROM `, hashOf(l.key), hashOf(l.columns()))
 	_, err := tx.Exec(ctx, fmt.Sprintf(`

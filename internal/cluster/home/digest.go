@@ -69,7 +69,7 @@ func (l leaf) digests(ctx context.Context, q pg.Querier, among bins) (map[int64]
 	return found, err
 }
 
-// differing reads both shards at once. Its result is never nil.
+// differing returns the bins whose digests differ. It reads both shards at once. Its result is never nil, which would mean all.
 func (l leaf) differing(ctx context.Context, a, b pg.Querier, among bins) (bins, error) {
 	var ours, theirs map[int64]string
 	err := pipeline.Both(

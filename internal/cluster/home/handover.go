@@ -17,7 +17,7 @@ import (
 )
 
 // With writers stopped, the subscriptions have this long to deliver the old home's last commit. Otherwise it takes writes again.
-const drainPatience = 10 * time.Second
+const drainTimeout = 10 * time.Second
 
 // Handover gives tables to the homes that the rules now name. It stores nothing: publications and triggers show how far it has got,
 // so a run that was killed is finished by the next. The caller holds the Lock of every shard.
@@ -70,7 +70,7 @@ func (h Handover) Run(ctx context.Context) error {
 		}
 	}
 	for _, m := range members {
-		if err := alter(ctx, m, all.to(m.Name), func(t *schema.Table) string { return lowerFence(t.Name) }); err != nil {
+		if err := alter(ctx, m, all.to(m.Name), func(t *schema.Table) string { return allowWrites(t.Name) }); err != nil {
 			return unfinished(err)
 		}
 	}
@@ -92,8 +92,8 @@ func unfinished(cause error) error {
 
 // prepare does all that takes long while the old homes still take writes.
 func (h Handover) prepare(ctx context.Context, members []*Member, all transfers) ([]*Member, error) {
-	// Tables that are past the point of no return need their fences for the plan. The others get theirs once it has worked.
-	if err := fenceCopies(ctx, members, all.from("")); err != nil {
+	// Tables that are past the point of no return need their triggers for the plan. The others get theirs once it has worked.
+	if err := blockCopies(ctx, members, all.from("")); err != nil {
 		return nil, err
 	}
 	staying := map[schema.Name]string{}
@@ -115,7 +115,7 @@ func (h Handover) prepare(ctx context.Context, members []*Member, all transfers)
 			}
 		}
 	}
-	if err := fenceCopies(ctx, members, all); err != nil {
+	if err := blockCopies(ctx, members, all); err != nil {
 		return nil, err
 	}
 	for _, home := range all.homes(members) {
@@ -162,11 +162,11 @@ func (h Handover) apply(ctx context.Context, staying map[schema.Name]string) err
 	return p.Apply(ctx)
 }
 
-// fenceCopies stops writes on every shard but the one that takes them now.
-func fenceCopies(ctx context.Context, members []*Member, all transfers) error {
+// blockCopies stops writes on every shard but the one that takes them now.
+func blockCopies(ctx context.Context, members []*Member, all transfers) error {
 	for _, m := range members {
 		copies := seq.Filter(all, func(t transfer) bool { return t.from != m.Name && (t.to != m.Name || !t.open) })
-		if err := alter(ctx, m, copies, raiseFence); err != nil {
+		if err := alter(ctx, m, copies, blockWrites); err != nil {
 			return err
 		}
 	}
@@ -176,7 +176,7 @@ func fenceCopies(ctx context.Context, members []*Member, all transfers) error {
 // stopWriters leaves every copy equal to the old home's, and the new home's on its standbys too.
 func (h Handover) stopWriters(ctx context.Context, members []*Member, all transfers) error {
 	for _, home := range all.oldHomes(members) {
-		if err := alter(ctx, home, all.from(home.Name), raiseFence); err != nil {
+		if err := alter(ctx, home, all.from(home.Name), blockWrites); err != nil {
 			return err
 		}
 		hook.At(hook.HomeFenced)
@@ -190,13 +190,13 @@ func (h Handover) stopWriters(ctx context.Context, members []*Member, all transf
 	if err != nil {
 		return err
 	}
-	// A standby of the old home without the fence would be a second writer, and one of the new home without the rows would lose them.
+	// A standby of the old home without the triggers would be a second writer, and one of the new home without the rows would lose them.
 	return h.awaitStandbys(ctx, members, all)
 }
 
 func (h Handover) drain(ctx context.Context, home *Member, members []*Member) error {
-	deadline := time.Now().Add(drainPatience)
-	ctx, cancel := context.WithTimeout(ctx, 2*drainPatience)
+	deadline := time.Now().Add(drainTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 2*drainTimeout)
 	defer cancel()
 	mark, err := NewMark(ctx, home.DB, home.Name)
 	if err != nil {
@@ -211,7 +211,7 @@ func (h Handover) drain(ctx context.Context, home *Member, members []*Member) er
 			return pg.Unreachable(m.Name, err)
 		}
 		if !passed {
-			return refusal.New(refusal.Refused, "the subscription of %s has not delivered the last commit of %s within %s", m.Name, home.Name, drainPatience).
+			return refusal.New(refusal.Refused, "the subscription of %s has not delivered the last commit of %s within %s", m.Name, home.Name, drainTimeout).
 				Then("bucketshift status shows its state; then run: bucketshift init")
 		}
 	}
@@ -239,8 +239,8 @@ func (h Handover) awaitStandbys(ctx context.Context, members []*Member, all tran
 func (h Handover) giveBack(ctx context.Context, members []*Member, all transfers, cause error) error {
 	ctx = context.WithoutCancel(ctx) // every statement has its own limit
 	for _, m := range members {
-		// A fence that was never raised cannot be lowered, so it is raised in the same transaction.
-		if err := alter(ctx, m, all.from(m.Name), func(t *schema.Table) string { return raiseFence(t) + lowerFence(t.Name) }); err != nil {
+		// A trigger that was never created cannot be disabled, so it is created in the same transaction.
+		if err := alter(ctx, m, all.from(m.Name), func(t *schema.Table) string { return blockWrites(t) + allowWrites(t.Name) }); err != nil {
 			return unfinished(cause)
 		}
 	}
@@ -260,7 +260,7 @@ func alter(ctx context.Context, m *Member, some transfers, statements func(*sche
 	}
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if err := pg.ExecWithShortLock(ctx, m.DB, pg.Locked(some[0].table), fenceFunction+script); err != nil {
+	if err := pg.ExecWithShortLock(ctx, m.DB, pg.Locked(some[0].table), triggerFunction+script); err != nil {
 		return fmt.Errorf("changing the triggers of %s on %s: %w", some[0].table, m.Name, pg.Unreachable(m.Name, err))
 	}
 	return nil

@@ -107,7 +107,7 @@ func Health(cfg *config.Config, cluster string, states map[string]*State) Report
 		for _, name := range slices.Sorted(maps.Keys(states[home].slots)) {
 			slot := states[home].slots[name]
 			r.Retained[home] = max(r.Retained[home], slot.retained)
-			if slot.active || slices.ContainsFunc(cfg.ShardNames(), func(shard string) bool { return feed(cluster, home, shard) == name }) {
+			if slot.active || slices.ContainsFunc(cfg.ShardNames(), func(shard string) bool { return subscriptionName(cluster, home, shard) == name }) {
 				continue
 			}
 			r.Orphans[home] = append(r.Orphans[home], name)
@@ -122,7 +122,7 @@ func Health(cfg *config.Config, cluster string, states map[string]*State) Report
 func publishedTwice(home string, states map[string]*State) (schema.Name, bool) {
 	for _, table := range states[home].published {
 		for name, other := range states {
-			if name != home && table != marks && !states[home].fenced[table] && slices.Contains(other.published, table) {
+			if name != home && table != marks && !states[home].blocked[table] && slices.Contains(other.published, table) {
 				return table, true
 			}
 		}
@@ -140,7 +140,7 @@ func judge(cluster, home, shard string, theirs, ours *State) Subscription {
 	if theirs == nil || ours == nil {
 		return s
 	}
-	name := feed(cluster, home, shard)
+	name := subscriptionName(cluster, home, shard)
 	sub := ours.subscriptions[name]
 	slot, hasSlot := theirs.slots[name]
 	is := func(condition Condition, problem, remedy string) Subscription {
@@ -180,7 +180,7 @@ func judge(cluster, home, shard string, theirs, ours *State) Subscription {
 	return is(Current, "", "")
 }
 
-// refusesOwnTables reports whether a table that the shard publishes is fenced there.
+// refusesOwnTables reports whether a table that the shard publishes has its writes blocked there.
 func (s *State) refusesOwnTables() bool {
-	return slices.ContainsFunc(s.published, func(leaf schema.Name) bool { return s.fenced[leaf] })
+	return slices.ContainsFunc(s.published, func(leaf schema.Name) bool { return s.blocked[leaf] })
 }

@@ -26,11 +26,11 @@ func Shards(tables config.Tables) (homes []string) {
 	return seq.Distinct(homes)
 }
 
-// publication names each home's, and begins the name of all else that is ours.
+// publication is the name of each home's publication, and the prefix of the cluster's subscriptions and their slots.
 func publication(cluster string) string { return "bucketshift_home_" + cluster }
 
-// feed names a subscription and its slot. Several shards may share a server, and their names need not be a slot's.
-func feed(cluster, home, shard string) string {
+// subscriptionName names a subscription and its slot. It hashes the shards' names: they may share a server, and a slot's name allows few characters.
+func subscriptionName(cluster, home, shard string) string {
 	sum := sha256.Sum256([]byte(home + " " + shard))
 	return fmt.Sprintf("%s_%x", publication(cluster), sum[:6])
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // Another process's repair is waited for this long.
-const lockPatience = time.Minute
+const lockTimeout = time.Minute
 
 // connect opens a session that the server ends if its process hangs. One end of a comparison may wait long for the other.
 // It comes from a pool, so that it counts as in use, and gives way to a migration, also between its statements.
@@ -46,7 +46,7 @@ func connect(ctx context.Context, server config.Server, locking bool) (_ *pgx.Co
 // lock lets one process at a time change a shard's subscriptions, until the session ends.
 // It polls, since a statement that waits would hold a snapshot, and could hold up the other process's new slot.
 func lock(ctx context.Context, conn *pgx.Conn, shard string) error {
-	return retry.While(ctx, lockPatience, refusal.Is, func() error {
+	return retry.While(ctx, lockTimeout, refusal.Is, func() error {
 		var locked bool
 		if err := conn.QueryRow(ctx, `SELECT pg_try_advisory_lock(hashtextextended('bucketshift home tables', 0))`).Scan(&locked); err != nil || locked {
 			return err

@@ -15,7 +15,7 @@ type Mark struct {
 	history string
 }
 
-// NewMark commits one. It goes by the clock too, so that a home which was restored does not use a number again.
+// NewMark commits a watermark. Its number is at least the clock's, so that a home which was restored does not reuse a number.
 func NewMark(ctx context.Context, db pg.Querier, home string) (Mark, error) {
 	m := Mark{Home: home}
 	err := db.QueryRow(ctx, `
@@ -25,9 +25,9 @@ func NewMark(ctx context.Context, db pg.Querier, home string) (Mark, error) {
 }
 
 // Await reports whether a shard has passed the mark before the deadline.
-// One that still copies a table has not, and neither has one whose copy may have missed changes.
+// A shard that is still copying a table has not, and neither has a shard whose copy may have missed changes.
 func (m Mark) Await(ctx context.Context, db pg.Querier, cluster, shard string, deadline time.Time) (bool, error) {
-	return m.await(ctx, db, feed(cluster, m.Home, shard), deadline, true)
+	return m.await(ctx, db, subscriptionName(cluster, m.Home, shard), deadline, true)
 }
 
 func (m Mark) await(ctx context.Context, db pg.Querier, subscription string, deadline time.Time, needsProof bool) (bool, error) {

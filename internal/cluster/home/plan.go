@@ -44,7 +44,7 @@ type Plan struct {
 	staying map[schema.Name]string
 }
 
-// NewPlan changes nothing. members must include the homes. One without any table is passed over.
+// NewPlan changes nothing. members must include the homes. A member without any table is skipped.
 func NewPlan(ctx context.Context, cluster string, cfg *config.Config, members []*Member) (*Plan, error) {
 	p := &Plan{cluster: cluster}
 	return p, p.build(ctx, cfg, members)
@@ -55,10 +55,10 @@ func (p *Plan) homeOf(t *schema.Table) string { return cmp.Or(p.staying[t.Name],
 func (p *Plan) build(ctx context.Context, cfg *config.Config, members []*Member) error {
 	p.members = members
 	p.checkReferences(members)
-	homes, feeds := slices.AppendSeq(Shards(cfg.Tables), maps.Values(p.staying)), map[string]bool{}
+	homes, wanted := slices.AppendSeq(Shards(cfg.Tables), maps.Values(p.staying)), map[string]bool{}
 	for _, home := range homes {
 		for _, shard := range cfg.ShardNames() {
-			feeds[feed(p.cluster, home, shard)] = shard != home
+			wanted[subscriptionName(p.cluster, home, shard)] = shard != home
 		}
 	}
 	// A table joins its new home's publication before it leaves the old one's, by which status sees a handover that has not finished.
@@ -85,19 +85,19 @@ func (p *Plan) build(ctx context.Context, cfg *config.Config, members []*Member)
 	}
 	// What is no longer wanted goes last, so that a run which is interrupted leaves no table without a publication.
 	for _, m := range members {
-		p.unsubscribe(m, func(name string) bool { return !feeds[name] })
+		p.unsubscribe(m, func(name string) bool { return !wanted[name] })
 		for _, home := range slices.Sorted(maps.Keys(m.State.copies)) {
-			if !feeds[feed(p.cluster, home, m.Name)] {
+			if !wanted[subscriptionName(p.cluster, home, m.Name)] {
 				p.add(m, pg.Locked{}, "DELETE FROM bucketshift.home_copy WHERE home = %s;", pg.Literal(home))
 			}
 		}
-		p.unfence(m, func(table schema.Name) bool {
-			lowered := !m.State.fenced[table]
-			return lowered || m.Layout == nil || !slices.ContainsFunc(m.Layout.Homed, func(t *schema.Table) bool { return t.Name == table })
+		p.dropStaleTriggers(m, func(table schema.Name) bool {
+			disabled := !m.State.blocked[table]
+			return disabled || m.Layout == nil || !slices.ContainsFunc(m.Layout.Homed, func(t *schema.Table) bool { return t.Name == table })
 		})
 	}
 	for _, m := range members {
-		p.release(m, func(name string) bool { return !feeds[name] }, !slices.Contains(homes, m.Name))
+		p.release(m, func(name string) bool { return !wanted[name] }, !slices.Contains(homes, m.Name))
 	}
 	return nil
 }
@@ -108,7 +108,7 @@ func Removal(cluster string, members []*Member) *Plan {
 	all := func(string) bool { return true }
 	for _, m := range members {
 		p.unsubscribe(m, all)
-		p.unfence(m, func(schema.Name) bool { return true })
+		p.dropStaleTriggers(m, func(schema.Name) bool { return true })
 	}
 	for _, m := range members {
 		p.release(m, all, true)
@@ -124,10 +124,10 @@ func (p *Plan) refuse(on *Member, r *refusal.Refusal) {
 	p.Obstacles = append(p.Obstacles, ShardProblem{Refusal: r, Shard: on.Name})
 }
 
-func (p *Plan) unfence(m *Member, stale func(table schema.Name) bool) {
-	for _, table := range m.State.fences {
+func (p *Plan) dropStaleTriggers(m *Member, stale func(table schema.Name) bool) {
+	for _, table := range m.State.withTriggers {
 		if stale(table) {
-			p.add(m, pg.Locked(table), "%s", dropFence(table))
+			p.add(m, pg.Locked(table), "%s", dropTriggers(table))
 		}
 	}
 }
@@ -183,7 +183,7 @@ func (p *Plan) publish(home *Member) (leaves []*schema.Table) {
 }
 
 func (p *Plan) subscribe(ctx context.Context, home, m *Member, leaves []*schema.Table) error {
-	name := feed(p.cluster, home.Name, m.Name)
+	name := subscriptionName(p.cluster, home.Name, m.Name)
 	var has []schema.Name
 	sub := m.State.subscriptions[name]
 	if sub != nil {
@@ -225,7 +225,7 @@ func (p *Plan) subscribe(ctx context.Context, home, m *Member, leaves []*schema.
 // checkEmpty is for a table that a subscription is about to fill. Its rows would clash, or be there twice.
 // Only a table that has changed its home may have rows: they are a copy, which is compared instead.
 func (p *Plan) checkEmpty(ctx context.Context, home, m *Member, leaf *schema.Table) (hasRows bool, err error) {
-	if err := m.DB.QueryRow(ctx, "SELECT EXISTS (SELECT FROM "+leaf.From()+")").Scan(&hasRows); err != nil || !hasRows || m.State.fenced[leaf.Name] {
+	if err := m.DB.QueryRow(ctx, "SELECT EXISTS (SELECT FROM "+leaf.From()+")").Scan(&hasRows); err != nil || !hasRows || m.State.blocked[leaf.Name] {
 		return hasRows, err
 	}
 	if m.State.replicates(leaf.Name) {

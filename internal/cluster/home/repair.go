@@ -18,10 +18,10 @@ import (
 const (
 	repairTimeout = time.Hour
 	// A server starts a subscription's worker again after wal_retrieve_retry_interval, which is 5 s unless it is set.
-	markPatience = 8 * time.Second
+	markTimeout = 8 * time.Second
 	// A new subscription has this long to catch up with what was written during its repair.
-	startPatience = time.Minute
-	// Bins that are being written can differ by chance. They count as wrong after so many comparisons in a row that clear none.
+	catchUpTimeout = time.Minute
+	// Bins that are being written can differ by chance. They count as wrong after this many comparisons in a row that clear no bin.
 	fruitlessRounds = 4
 )
 
@@ -72,7 +72,7 @@ type repairer struct {
 func (request Repair) Run(ctx context.Context) (*Repaired, error) {
 	ctx, cancel := context.WithTimeout(ctx, repairTimeout)
 	defer cancel()
-	r := &repairer{Repair: request, name: feed(request.Cluster, request.Home.Name, request.Shard.Name)}
+	r := &repairer{Repair: request, name: subscriptionName(request.Cluster, request.Home.Name, request.Shard.Name)}
 	shard, leaveShard, err := connect(ctx, r.Shard, !r.Locked)
 	if err != nil {
 		return nil, err
@@ -138,10 +138,10 @@ func (r *repairer) run(ctx context.Context) (*Repaired, error) {
 	if err := r.resubscribe(ctx, &done.Written); err != nil {
 		return nil, err
 	}
-	if passed, err := r.passMark(ctx, startPatience); err != nil || passed {
+	if passed, err := r.passMark(ctx, catchUpTimeout); err != nil || passed {
 		return done, err
 	}
-	return done, refusal.New(refusal.Failed, "the new subscription of %s to the home tables of %s has not caught up in %s", r.Shard.Name, r.Home.Name, startPatience).
+	return done, refusal.New(refusal.Failed, "the new subscription of %s to the home tables of %s has not caught up in %s", r.Shard.Name, r.Home.Name, catchUpTimeout).
 		Then("the server's log on %s says why; then run: bucketshift recover", r.Shard.Name)
 }
 
@@ -171,7 +171,7 @@ func (r *repairer) readLeaves(ctx context.Context) error {
 			continue
 		}
 		// Its rows there may be newer than these.
-		if now := t.Root().Home; now != "" && now != r.Home.Name && !r.Locked || slices.Contains(r.ours.published, name) && !r.ours.fenced[name] {
+		if now := t.Root().Home; now != "" && now != r.Home.Name && !r.Locked || slices.Contains(r.ours.published, name) && !r.ours.blocked[name] {
 			return refusal.New(refusal.Refused, "%s still publishes %s, which has another home now", r.Home.Name, t).Then("run: bucketshift init")
 		}
 		if lack := ours.Lacks(t, r.Home.Name, r.Shard.Name); lack != nil {
@@ -192,7 +192,7 @@ func (r *repairer) equalWhileRunning(ctx context.Context) (bool, error) {
 	for _, l := range r.leaves {
 		var differ bins
 		for fruitless := 0; differ == nil || len(differ) > 0; {
-			if passed, err := r.passMark(ctx, markPatience); err != nil || !passed || fruitless == fruitlessRounds {
+			if passed, err := r.passMark(ctx, markTimeout); err != nil || !passed || fruitless == fruitlessRounds {
 				return false, err
 			}
 			still, err := l.differing(ctx, r.home, r.shard, differ)
@@ -205,17 +205,17 @@ func (r *repairer) equalWhileRunning(ctx context.Context) (bool, error) {
 			differ = still
 		}
 	}
-	return r.passMark(ctx, markPatience) // the home may publish no table yet
+	return r.passMark(ctx, markTimeout) // the home may publish no table yet
 }
 
-func (r *repairer) passMark(ctx context.Context, patience time.Duration) (bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*patience)
+func (r *repairer) passMark(ctx context.Context, timeout time.Duration) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
 	defer cancel()
 	mark, err := NewMark(ctx, r.home, r.Home.Name)
 	if err != nil {
 		return false, err
 	}
-	return mark.await(ctx, r.shard, r.name, time.Now().Add(patience), false)
+	return mark.await(ctx, r.shard, r.name, time.Now().Add(timeout), false)
 }
 
 // recordCopy says under which histories a copy is right. With empty ones it has yet to be compared.

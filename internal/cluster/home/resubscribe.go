@@ -185,7 +185,7 @@ func (r *repairer) newSlot(ctx context.Context) (pgx.Tx, error) {
 
 // release drops a slot whose subscription has gone. Its WAL sender may not know that yet, as after the subscriber's host has failed.
 func release(ctx context.Context, home pg.Querier, slot string) error {
-	return retry.While(ctx, slotPatience, inUse, func() error {
+	return retry.While(ctx, slotTimeout, inUse, func() error {
 		_, err := home.Exec(ctx, `SELECT pg_terminate_backend(active_pid) FROM pg_replication_slots WHERE slot_name = $1 AND active`, slot)
 		if err == nil || pg.Code(err) == pg.InsufficientPrivilege {
 			_, err = home.Exec(ctx, dropSlot(slot))

@@ -21,7 +21,7 @@ func Retirement(cluster string, m *Member, members []*Member) *Plan {
 		p.add(m, pg.Locked{}, "%s", script)
 	}
 	for _, home := range members {
-		p.release(home, func(name string) bool { return name == feed(cluster, home.Name, m.Name) }, false)
+		p.release(home, func(name string) bool { return name == subscriptionName(cluster, home.Name, m.Name) }, false)
 	}
 	return p
 }

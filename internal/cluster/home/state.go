@@ -17,9 +17,9 @@ type State struct {
 	published     []schema.Name
 	slots         map[string]slot
 	subscriptions map[string]*subscription
-	// fences lists the tables that have a handover's triggers. fenced has those, and their partitions, where they are enabled.
-	fences []schema.Name
-	fenced map[schema.Name]bool
+	// withTriggers lists the tables that have a handover's triggers. blocked has those, and their partitions, where they are enabled.
+	withTriggers []schema.Name
+	blocked      map[schema.Name]bool
 	// anyStandby says that the server would take one of the subscriptions for a synchronous standby.
 	anyStandby bool
 
@@ -71,7 +71,7 @@ func askState(f *pipeline.Pipeline, cluster string) *State {
 }
 
 func askObjects(f *pipeline.Pipeline, cluster string) *State {
-	s := &State{slots: map[string]slot{}, subscriptions: map[string]*subscription{}, fenced: map[schema.Name]bool{}, copies: map[string]copyRecord{}}
+	s := &State{slots: map[string]slot{}, subscriptions: map[string]*subscription{}, blocked: map[schema.Name]bool{}, copies: map[string]copyRecord{}}
 	name := func(row pipeline.Row) schema.Name { return schema.Name{Schema: string(row[0]), Object: string(row[1])} }
 	ours := pipeline.Text(publication(cluster))
 	f.Add(`
@@ -112,10 +112,10 @@ func askObjects(f *pipeline.Pipeline, cluster string) *State {
 	f.Add(`
 		SELECT nspname, relname, tgenabled <> 'D', tgparentid = 0
 		  FROM pg_trigger JOIN pg_class c ON c.oid = tgrelid JOIN pg_namespace n ON n.oid = relnamespace
-		 WHERE tgname = $1::text ORDER BY 1, 2`, pipeline.Text(rowFence)).Each(func(row pipeline.Row) {
-		s.fenced[name(row)] = row.Bool(2)
+		 WHERE tgname = $1::text ORDER BY 1, 2`, pipeline.Text(rowTrigger)).Each(func(row pipeline.Row) {
+		s.blocked[name(row)] = row.Bool(2)
 		if row.Bool(3) {
-			s.fences = append(s.fences, name(row))
+			s.withTriggers = append(s.withTriggers, name(row))
 		}
 	})
 	return s

@@ -68,21 +68,21 @@ func findTransfers(cluster string, members []*Member) (all transfers, err error)
 func findTransfer(cluster string, members []*Member, t *schema.Table) (*transfer, error) {
 	to := members[slices.IndexFunc(members, func(m *Member) bool { return m.Name == t.Home })]
 	published := to.includes(to.State.published, t.Name)
-	found := &transfer{table: t.Name, to: to.Name, open: published && !to.State.fenced[t.Name]}
-	changing := to.State.fenced[t.Name]
+	found := &transfer{table: t.Name, to: to.Name, open: published && !to.State.blocked[t.Name]}
+	changing := to.State.blocked[t.Name]
 	for home := range to.State.copies { // an old home that is gone for good
 		changing = changing || !published && !slices.ContainsFunc(members, func(m *Member) bool { return m.Name == home })
 	}
 	for _, m := range members {
 		if m != to && m.includes(m.State.published, t.Name) {
 			changing = true
-			// The old home's fence comes before the new home's publication. Without the fence it may have taken writes since.
-			if takesWrites := !m.State.fenced[t.Name]; !found.open && (takesWrites || !published && found.from == "") {
+			// The old home's writes are blocked before the new home publishes. If they are not blocked now, it may have taken some since.
+			if takesWrites := !m.State.blocked[t.Name]; !found.open && (takesWrites || !published && found.from == "") {
 				found.from = m.Name
 			}
 		}
 		for name, sub := range m.State.subscriptions {
-			changing = changing || name != feed(cluster, to.Name, m.Name) && m.includes(sub.tables, t.Name)
+			changing = changing || name != subscriptionName(cluster, to.Name, m.Name) && m.includes(sub.tables, t.Name)
 		}
 	}
 	if !changing {
@@ -102,7 +102,7 @@ func checkTransfer(cluster string, members []*Member, to *Member, t *schema.Tabl
 			Then("set home back under %s, create the table on %s and run bucketshift init; then change home", t.Section(), to.Name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(to.State.subscriptions)) {
-		listed := slices.ContainsFunc(members, func(m *Member) bool { return feed(cluster, m.Name, to.Name) == name })
+		listed := slices.ContainsFunc(members, func(m *Member) bool { return subscriptionName(cluster, m.Name, to.Name) == name })
 		if !listed && to.includes(to.State.subscriptions[name].tables, t.Name) {
 			return refusal.New(refusal.Refused, "the old home of %s is not in the configuration, so its last writes cannot be fetched, and it cannot be closed", t).
 				Then("list it again until init has run; or, if it is gone for good, on %s: %s", to.Name, detach(name))

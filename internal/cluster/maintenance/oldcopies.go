@@ -20,7 +20,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-// oldCopies is those of one shard that were unchanged when the maintenance began. Under enforce nobody but the migration can write to
+// oldCopies are one shard's old copies that were unchanged when the maintenance began. Under enforce nobody but the migration can write to
 // them, so the rows that they had hold no write that the owner lacks, however it changes them. Without enforce that is unknown, and
 // their digests stay. A row that the migration brings into a bucket is another matter: it counts only if the owner has an equal one.
 type oldCopies struct {
@@ -122,7 +122,7 @@ func (w *Window) record(ctx context.Context, o *oldCopies) error {
 		} else if now != o.enforced {
 			return errors.New("enforce was turned off meanwhile")
 		}
-		// A cleanup or a move back that had begun earlier may have changed the record, and then knows better.
+		// A cleanup or a move back that had begun earlier may have changed the record, and its version then stays.
 		var batch pgx.Batch
 		for _, bucket := range some {
 			var stray *string

@@ -18,10 +18,10 @@ import (
 
 const pingInterval = time.Second
 
-// unfit is a failure that is certainly the standby's.
-type unfit struct{ error }
+// standbyFault is a failure that is certainly the standby's.
+type standbyFault struct{ error }
 
-func (u unfit) Unwrap() error { return u.error }
+func (u standbyFault) Unwrap() error { return u.error }
 
 var (
 	errLagging    = fmt.Errorf("it lags by more than %s, or follows another server", Patience)
@@ -30,7 +30,8 @@ var (
 	errSilent     = fmt.Errorf("it has not answered for %s", Patience)
 )
 
-// link is connections to one run of one server, whose history only grows. So a mark that one of them has seen counts for all.
+// link is a pool of connections to one server since its last start. That server's history only grows,
+// so a mark that one connection has seen is visible to all.
 type link struct {
 	db       *pgxpool.Pool
 	life     context.Context
@@ -64,7 +65,7 @@ func (l *link) admit(ctx context.Context, conn *pgx.Conn) error {
 	}
 	l.started.CompareAndSwap(nil, &started)
 	if !l.started.Load().Equal(started) {
-		return unfit{errAnotherOne}
+		return standbyFault{errAnotherOne}
 	}
 	return nil
 }
@@ -114,11 +115,11 @@ func (l *link) await(ctx context.Context, mark Mark) error {
 	case err == nil:
 		return nil
 	case l.life.Err() != nil:
-		return unfit{context.Cause(l.life)}
+		return standbyFault{context.Cause(l.life)}
 	case ctx.Err() != nil:
-		return unfit{late}
+		return standbyFault{late}
 	}
-	return unfit{err}
+	return standbyFault{err}
 }
 
 func (l *link) close(cause error) {

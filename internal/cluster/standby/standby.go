@@ -103,7 +103,7 @@ func (r *Reader) Read(ctx context.Context, work Work) error {
 	if !again {
 		return err
 	}
-	if _, certain := errors.AsType[unfit](err); certain {
+	if _, certain := errors.AsType[standbyFault](err); certain {
 		r.failed(l, err)
 		return onPrimary()
 	}
@@ -134,20 +134,20 @@ func (r *Reader) try(ctx context.Context, l *link, work Work) (again bool, err e
 		return err
 	}
 	if err := await(); err != nil {
-		_, again = errors.AsType[unfit](err)
+		_, again = errors.AsType[standbyFault](err)
 		return again && ctx.Err() == nil, err
 	}
 	err = work(reading, Source{DB: l.db, Confirm: confirm, CatchUp: await})
 	if err == nil && !confirmed {
 		err = confirm()
 	}
-	switch _, certain := errors.AsType[unfit](err); {
+	switch _, certain := errors.AsType[standbyFault](err); {
 	case err == nil, confirmed, ctx.Err() != nil:
 		return false, err
 	case gaveWay() && pg.Transient(err): // no fault of the standby's, and so no reason to load the primary
 		return false, err
 	case reading.Err() != nil:
-		return true, unfit{context.Cause(reading)}
+		return true, standbyFault{context.Cause(reading)}
 	default:
 		// A standby checks no constraint.
 		return certain || pg.Transient(err) || pg.Code(err) != "" && !strings.HasPrefix(pg.Code(err), "23"), err

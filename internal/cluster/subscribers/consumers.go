@@ -21,7 +21,7 @@ const (
 	// LeastOrigins is how many replication origins a move with one worker needs on its target, and a cleanup on its shard.
 	LeastOrigins = 3
 	// A subscription connects again after wal_retrieve_retry_interval, which is 5 s by default.
-	reconnectPatience = 6 * time.Second
+	reconnectTimeout = 6 * time.Second
 )
 
 // onStandby stands for the plugin where the slot is a standby's physical one.
@@ -63,7 +63,7 @@ func (d Downstream) needsOrigin() bool {
 // Mirrored reports whether some consumer is to see the rows that bucketshift copies and deletes.
 func (d Downstream) Mirrored() bool { return d.Slots(config.Everything) != nil }
 
-// Slots lists those whose readers are to see one of these.
+// Slots lists the slots whose setting sees has one of these values.
 func (d Downstream) Slots(sees ...config.Sees) (slots []string) {
 	for _, c := range d.Consumers {
 		if slices.Contains(sees, c.Sees) {
@@ -111,14 +111,14 @@ func ReadDownstream(ctx context.Context, q pg.Querier, cfg *config.Config) (d Do
 // AwaitDownstream is ReadDownstream, with a few seconds for a reader that must be checked to connect again.
 func AwaitDownstream(ctx context.Context, q pg.Querier, cfg *config.Config) (d Downstream, err error) {
 	const interval = 200 * time.Millisecond
-	_, err = retry.Poll(ctx, time.Now().Add(reconnectPatience), interval, interval, func() (_ bool, err error) {
+	_, err = retry.Poll(ctx, time.Now().Add(reconnectTimeout), interval, interval, func() (_ bool, err error) {
 		d, err = ReadDownstream(ctx, q, cfg)
 		return !slices.ContainsFunc(d.Consumers, func(c Consumer) bool { return d.mustBeSeen(c) && c.Habit == Absent }), err
 	})
 	return d, err
 }
 
-// CheckRoom notes it if the server has too few origins free. It is for a caller that holds none yet.
+// CheckRoom adds an obstacle if the server has too few free replication origins. It is for a caller that holds none yet.
 func (d *Downstream) CheckRoom(ctx context.Context, db *pgxpool.Pool) error {
 	if !d.Marked() {
 		return nil
@@ -149,7 +149,7 @@ func unmarkable(ctx context.Context, q pg.Querier, role string) (*refusal.Refusa
 	return refusal.New(refusal.Refused, "publication %s includes the bucketshift schema", publications[0].Name).Then("%s", strings.Join(narrow, "\n")), nil
 }
 
-// AskLagging queues the question which of some slots have a reader that has not got as far as a position.
+// AskLagging queues a query for those of the slots whose readers have not reached a position.
 func AskLagging(f *pipeline.Pipeline, slots []string, position pg.LSN, each func(slot string)) {
 	f.Add(`
 		SELECT slot_name FROM pg_replication_slots LEFT JOIN pg_stat_replication ON pid = active_pid

@@ -23,7 +23,7 @@ type Publication struct {
 	Narrow string // statements that take the schema out of it
 }
 
-// Publications lists those of a database.
+// Publications lists a database's publications that include the bucketshift schema.
 func Publications(ctx context.Context, q pg.Querier) ([]Publication, error) {
 	// In one transaction, or a subscriber would meet changes from a time without its publication.
 	return pg.Rows[Publication](ctx, q, `

@@ -86,14 +86,14 @@ func trySnapshot(ctx context.Context, c *cluster.Cluster, bucket string) (*snaps
 	return s, nil
 }
 
-// connect takes the connection from a pool, since the lookout for migrations watches one for as long as it is acquired.
+// connect takes the connection from a pool, since the lock watcher sees a connection for as long as it is acquired.
 func (s *snapshot) connect(ctx context.Context) error {
 	pool, err := pg.Pool(s.shard.Server, pg.Use{Name: "bucketshift dump", Modest: true}, 1)
 	if err != nil {
 		return err
 	}
 	pg.LookWith(ctx, s.shard.Server, s.shard.DB)
-	// The lookout would log that the work is done again, which a dump cannot do.
+	// The lock watcher would log that the work is done again, which a dump cannot do.
 	conn, err := pool.Acquire(zerolog.New(io.Discard).WithContext(ctx))
 	if err != nil {
 		pg.ClosePools(pool)

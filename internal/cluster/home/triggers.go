@@ -10,14 +10,14 @@ import (
 // A table that has changed its home refuses writes everywhere else, whether or not enforce is on: applications that have yet to
 // learn of the change would otherwise write rows that reach no other shard. The triggers do not fire for a subscription.
 const (
-	// rowFence is inherited by partitions.
-	rowFence = "zz_bucketshift_home"
-	// statementFence also sees TRUNCATE, and an UPDATE of a row that has not arrived. It lets a cascade that finds no row pass.
-	statementFence = rowFence + "_statement"
+	// rowTrigger is inherited by partitions.
+	rowTrigger = "zz_bucketshift_home"
+	// statementTrigger also sees TRUNCATE, and an UPDATE of a row that has not arrived. It lets a cascade that finds no row pass.
+	statementTrigger = rowTrigger + "_statement"
 )
 
 // The function has the prefix of enforce's, so that init --copy-schema and uninstall treat it as one of those.
-const fenceFunction = `
+const triggerFunction = `
 	CREATE OR REPLACE FUNCTION bucketshift.enforce_home() RETURNS trigger LANGUAGE plpgsql AS $$
 	BEGIN
 	  RAISE object_not_in_prerequisite_state USING MESSAGE = TG_ARGV[0],
@@ -25,21 +25,21 @@ const fenceFunction = `
 	END $$;
 	GRANT EXECUTE ON FUNCTION bucketshift.enforce_home() TO PUBLIC;`
 
-// raiseFence waits for the table's writers, and for none of its readers.
-func raiseFence(t *schema.Table) string {
+// blockWrites waits for the table's writers, and for none of its readers.
+func blockWrites(t *schema.Table) string {
 	return fmt.Sprintf(`
 		CREATE OR REPLACE TRIGGER %[1]s BEFORE INSERT OR UPDATE OR DELETE ON %[3]s
 		  FOR EACH ROW EXECUTE FUNCTION bucketshift.enforce_home(%[4]s);
 		CREATE OR REPLACE TRIGGER %[2]s BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON %[3]s
 		  FOR EACH STATEMENT WHEN (pg_trigger_depth() = 0) EXECUTE FUNCTION bucketshift.enforce_home(%[4]s);`,
-		rowFence, statementFence, t.Name.SQL(), pg.Literal(fmt.Sprintf("%s is written only on its home, %s", t, t.Home)))
+		rowTrigger, statementTrigger, t.Name.SQL(), pg.Literal(fmt.Sprintf("%s is written only on its home, %s", t, t.Home)))
 }
 
-// lowerFence lets writers in. Unlike dropFence it does not wait for readers.
-func lowerFence(table schema.Name) string {
-	return fmt.Sprintf("ALTER TABLE %s DISABLE TRIGGER %s, DISABLE TRIGGER %s;", table.SQL(), rowFence, statementFence)
+// allowWrites lets writers in. Unlike dropTriggers it does not wait for readers.
+func allowWrites(table schema.Name) string {
+	return fmt.Sprintf("ALTER TABLE %s DISABLE TRIGGER %s, DISABLE TRIGGER %s;", table.SQL(), rowTrigger, statementTrigger)
 }
 
-func dropFence(table schema.Name) string {
-	return fmt.Sprintf("DROP TRIGGER IF EXISTS %[2]s ON %[1]s; DROP TRIGGER IF EXISTS %[3]s ON %[1]s;", table.SQL(), rowFence, statementFence)
+func dropTriggers(table schema.Name) string {
+	return fmt.Sprintf("DROP TRIGGER IF EXISTS %[2]s ON %[1]s; DROP TRIGGER IF EXISTS %[3]s ON %[1]s;", table.SQL(), rowTrigger, statementTrigger)
 }
