@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
+	"github.com/bucketshift/bucketshift/internal/testkit/workload"
 )
 
 func TestEveryGoalOverTheAPI(t *testing.T) {
@@ -174,6 +175,13 @@ func TestTablesThatStayBehindAreNamed(t *testing.T) {
 	c.DB("s0").Exec(`DELETE FROM links`)
 	s.post("/api/move", `{"bucket": "42", "to": "s1"}`).expect(http.StatusAccepted)
 	s.awaitPhase("42", "moved")
+}
+
+func TestLocateAnswersForABucketThatIsNotRegisteredYet(t *testing.T) {
+	t.Parallel()
+	c := twoShards(t, `default_shard = "s0"`)
+	c.DB("s0").Exec(workload.Seed, "99", 1)
+	serve(t, c).get("/api/locate?key=99").expect(http.StatusOK, `"shard":"s0"`, `"state":""`)
 }
 
 func TestAnIntervalIsAnsweredWithAllItsMoves(t *testing.T) {

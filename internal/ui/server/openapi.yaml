@@ -32,7 +32,7 @@ paths:
       summary: "200 if the catalog answers and the configuration is current"
       security: *reading
       responses:
-        "200": { description: It can., content: { text/plain: {} } }
+        "200": { description: Both hold., content: { text/plain: {} } }
         default: *problem
   /metrics:
     get:
@@ -195,7 +195,7 @@ paths:
       summary: "What `check` finds"
       description: "It records nothing."
       security: *reading
-      parameters:
+      parameters: &proposedMove
         - { name: bucket, in: query, required: true, schema: { type: string } }
         - { name: to, in: query, required: true, schema: { type: string } }
       responses:
@@ -227,9 +227,7 @@ paths:
       summary: "As `move --dry-run`"
       description: "It reads the bucket's rows and takes some seconds, and changes nothing."
       security: *reading
-      parameters:
-        - { name: bucket, in: query, required: true, schema: { type: string } }
-        - { name: to, in: query, required: true, schema: { type: string } }
+      parameters: *proposedMove
       responses:
         "200":
           description: The findings, and the estimate unless errors kept it from being made.
@@ -456,7 +454,7 @@ paths:
               type: object
               required: [bucket]
               properties: { bucket: *bucket, at: *string, by: { type: string, enum: [size, load] } }
-      responses: &retiled
+      responses: &resized
         "202":
           description: The new buckets, and why a split is not at the median.
           content:
@@ -474,7 +472,7 @@ paths:
         content:
           application/json:
             schema: { type: object, required: [bucket, with], properties: { bucket: *bucket, with: *bucket } }
-      responses: *retiled
+      responses: *resized
   /api/auto:
     get:
       summary: "The state of [auto], and its last 20 decisions"
@@ -693,7 +691,7 @@ components:
         bucket: *bucket
         shard: *string
         epoch: *integer
-        state: { type: string, enum: [ACTIVE, MIGRATING, FROZEN] }
+        state: { type: string, enum: [ACTIVE, MIGRATING, FROZEN, ""], description: "Empty if the default shard has yet to register the bucket, and otherwise:" }
         target: &maybeString { type: string, nullable: true }
     Status:
       type: object
@@ -740,33 +738,34 @@ components:
         paused: &boolean { type: boolean }
         rollback: *boolean
         pause_ms: { type: number, nullable: true, description: "How long the cutover made writers wait; null if the process died meanwhile." }
-        rows_total: { type: integer, format: int64, description: "Rows that the copy expects." }
-        rows_copied: { type: integer, format: int64, description: "Rows that had to be written." }
-        rows_covered: { type: integer, format: int64, description: "How many of rows_total were copied, or were there already." }
-        bytes_copied: *integer
-        rows_verified: { type: integer, format: int64, description: "Rows compared so far." }
-        lag_bytes: { type: integer, format: int64, description: "WAL that the target is behind; 0 while that is under 0.7 s." }
-        lag_seconds: &number { type: number }
-        retained_wal_bytes: { type: integer, format: int64, description: "WAL that the slot retains on the source." }
-        changes_produced: *integer
-        changes_applied: *integer
-        dirty_keys: { type: integer, format: int64, description: "Keys that have changed since they were compared." }
-        mismatches: { type: integer, format: int64, description: "Keys that differ." }
-        unguarded_writes: { type: integer, format: int64, description: "Batches with a write that skipped the guard." }
-        waiting_for: { type: string, nullable: true, description: "The cause of a wait, with the blocking pids." }
-        remedy: { type: string, description: What you can do about waiting_for. }
-        option: *option
-        advice: *advice
-        obstacle: { type: string, description: "What would refuse the cutover until you remove it." }
+        <<: &progress # a group has these too
+          rows_total: { type: integer, format: int64, description: "Rows that the copy expects." }
+          rows_copied: { type: integer, format: int64, description: "Rows that had to be written." }
+          rows_covered: { type: integer, format: int64, description: "How many of rows_total were copied, or were there already." }
+          bytes_copied: *integer
+          rows_verified: { type: integer, format: int64, description: "Rows compared so far." }
+          lag_bytes: { type: integer, format: int64, description: "WAL that the target is behind; 0 while that is under 0.7 s." }
+          lag_seconds: &number { type: number }
+          retained_wal_bytes: { type: integer, format: int64, description: "WAL that the slot retains on the source." }
+          changes_produced: *integer
+          changes_applied: *integer
+          dirty_keys: { type: integer, format: int64, description: "Keys that have changed since they were compared." }
+          mismatches: { type: integer, format: int64, description: "Keys that differ." }
+          unguarded_writes: { type: integer, format: int64, description: "Batches with a write that skipped the guard." }
+          waiting_for: { type: string, nullable: true, description: "The cause of a wait, with the blocking pids." }
+          remedy: { type: string, description: What you can do about waiting_for. }
+          option: *option
+          advice: *advice
+          obstacle: { type: string, description: "What would refuse the cutover until you remove it." }
+          copy_kept: { type: boolean, description: "`cancel` has left the rows on the target, since they may hold a write that the owner lacks." }
+          standby_trouble: { type: string, description: "Why bulk reads have gone back from the source's standby to its primary." }
+          driver: { type: object, nullable: true, description: "The `process` that is running the move and its `heartbeat`, or null.", properties: { process: *string, heartbeat: *time } }
+          created_at: *time
+          ended_at: *time
         comparing: { type: boolean, description: A `verify` has not finished yet. }
-        copy_kept: { type: boolean, description: "`cancel` has left the rows on the target, since they may hold a write that the owner lacks." }
-        standby_trouble: { type: string, description: "Why bulk reads have gone back from the source's standby to its primary." }
-        driver: &driver { type: object, nullable: true, description: "The `process` that is running the move and its `heartbeat`, or null.", properties: { process: *string, heartbeat: *time } }
         error: { type: string, nullable: true, description: "Why the move stopped, or its last cutover or cancel was refused." }
         error_option: *option
-        created_at: *time
         cutover_at: &maybeTime { type: string, format: date-time, nullable: true }
-        ended_at: *time
         history: { type: array, description: "The steps so far; only when one bucket or move is asked for.", items: { type: object, properties: { at: *time, text: *string } } }
     QueuedMove:
       type: object
@@ -797,29 +796,7 @@ components:
         admitted: { type: boolean, description: Its turn has come. }
         rollback: *boolean
         max_pause_ms: { type: number, nullable: true }
-        rows_total: *integer
-        rows_copied: *integer
-        rows_covered: *integer
-        bytes_copied: *integer
-        rows_verified: *integer
-        lag_bytes: *integer
-        lag_seconds: *number
-        retained_wal_bytes: *integer
-        changes_produced: *integer
-        changes_applied: *integer
-        dirty_keys: *integer
-        mismatches: *integer
-        unguarded_writes: *integer
-        waiting_for: *maybeString
-        remedy: *string
-        option: *option
-        advice: *advice
-        obstacle: *string
-        ended_at: *time
-        copy_kept: *boolean
-        standby_trouble: *string
-        driver: *driver
-        created_at: *time
+        <<: *progress
     GroupWithMembers:
       type: object
       required: [id, members, offers]

@@ -26,7 +26,9 @@ func TestReferenceOfMetrics(t *testing.T) {
 func meaning(field *openapi3.Schema) string {
 	var values []string
 	for _, value := range field.Enum {
-		values = append(values, fmt.Sprint(value))
+		if value != "" { // the description explains that one
+			values = append(values, fmt.Sprint(value))
+		}
 	}
 	return strings.TrimSpace(refdoc.Prose(field.Description) + " " + refdoc.Code(values...))
 }
