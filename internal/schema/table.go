@@ -22,15 +22,32 @@ type Name struct {
 func (n Name) SQL() string { return pg.Ident(n.Schema) + "." + pg.Ident(n.Object) }
 
 // String is for people: it has quotes only where they are needed.
-func (n Name) String() string { return Shown(n.Schema) + "." + Shown(n.Object) }
+func (n Name) String() string { return Shown(n.Schema) + "." + ShownAfterDot(n.Object) }
 
 // Subject implements refusal.Subject.
 func (n Name) Subject() string { return n.String() }
 
 var plainName = regexp.MustCompile(`^[a-z_][a-z0-9_]*$`)
 
-// Shown writes one name for a message.
+// reserved has the key words that can be a name only in quotes, or after a dot: categories R and T of pg_get_keywords().
+var reserved = seq.Set(strings.Fields(`
+	all analyse analyze and any array as asc asymmetric authorization binary both case cast check collate collation column concurrently
+	constraint create cross current_catalog current_date current_role current_schema current_time current_timestamp current_user default
+	deferrable desc distinct do else end except false fetch for foreign freeze from full grant group having ilike in initially inner
+	intersect into is isnull join lateral leading left like limit localtime localtimestamp natural not notnull null offset on only or
+	order outer overlaps placing primary references returning right select session_user similar some symmetric system_user table
+	tablesample then to trailing true union unique user using variadic verbose when where window with`))
+
+// Shown writes one name for a message, or for SQL that a person is to paste.
 func Shown(name string) string {
+	if reserved[name] {
+		return pg.Ident(name)
+	}
+	return ShownAfterDot(name)
+}
+
+// ShownAfterDot is Shown for a later part of a qualified name.
+func ShownAfterDot(name string) string {
 	if plainName.MatchString(name) {
 		return name
 	}
@@ -96,7 +113,7 @@ type Deferrable struct {
 	Partial    bool     `json:"partial"`
 }
 
-// ForeignKey leads from rows of Child to a row of Parent. One that a table follows, a link, need not be declared.
+// ForeignKey leads from rows of Child to a row of Parent. A key that a table follows is called a link, and needs no constraint.
 type ForeignKey struct {
 	Name          string   `json:"name"`
 	Columns       []string `json:"columns"`
@@ -175,7 +192,7 @@ type Table struct {
 
 	id    string
 	up    *Table // that it is a partition of, or nil
-	apart bool   // it is partitioned, and too wide
+	apart bool   // it is partitioned, and takes too many locks to move as a whole
 }
 
 // ID names the table in stored data, on every shard and for every driver.
@@ -232,7 +249,7 @@ func Squash(name string) string {
 	return strings.ToLower(strings.NewReplacer("_", "", " ", "", "-", "").Replace(name))
 }
 
-// OIDs lists those of some tables, without their partitions.
+// OIDs lists the OIDs of some tables, without those of their partitions.
 func OIDs(tables []*Table) []uint32 {
 	return seq.Map(tables, func(t *Table) uint32 { return t.OID })
 }
