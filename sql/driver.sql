@@ -15,7 +15,7 @@ BEGIN
   END IF;
 END $$;
 
--- Keeps guards in a state to the end of the transaction, each for its own move.
+-- Locks guard rows until the transaction ends, and fails unless each is in the wanted state for its own move.
 CREATE OR REPLACE FUNCTION bucketshift.pin_guards(buckets text[], moves bigint[], wanted text) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -56,7 +56,7 @@ BEGIN
   END IF;
 END $$;
 
--- Lets one try's token take its buckets over, and no earlier one. It also carries what the fence found.
+-- Records the token of one cutover attempt, which replaces those of earlier attempts. It also copies the source's frozen flags.
 CREATE OR REPLACE FUNCTION bucketshift.make_offer(move bigint, gen bigint, n bigint, hash bytea, buckets text[], frozen_ones text[])
 RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -70,9 +70,9 @@ BEGIN
    WHERE g.bucket = ANY (buckets) AND g.state = 'IMPORTING' AND g.frozen <> (g.bucket = ANY (frozen_ones));
 END $$;
 
--- Queues for the bucket's lock, and leaves a dead-man switch behind: the server ends this
+-- Queues for the bucket's lock, and sets idle_in_transaction_session_timeout, so that the server ends this
 -- session when the rest of max_pause is spent. So send "BEGIN; SELECT ..." as ONE simple-protocol
--- message, and after it nothing but COMMIT or ROLLBACK. Any other statement rewinds the switch.
+-- message, and after it nothing but COMMIT or ROLLBACK. Any other statement restarts that timeout.
 -- Of several buckets it takes those that are idle, and waits for none: holding one lock, it would starve behind writers that enter two.
 CREATE OR REPLACE FUNCTION bucketshift.stop_writers(buckets text[], max_pause_ms integer) RETURNS text[]
 LANGUAGE plpgsql AS $$

@@ -1,6 +1,6 @@
--- What a failover bears on. These run with the caller's rights.
+-- The functions that keep a move safe across a failover. These run with the caller's rights.
 
--- A promotion changes it. A standby has none.
+-- The server's timeline, which a promotion changes. It is NULL on a standby.
 CREATE OR REPLACE FUNCTION bucketshift.timeline() RETURNS bigint
 LANGUAGE sql VOLATILE PARALLEL SAFE
 RETURN CASE WHEN NOT pg_is_in_recovery() THEN ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::bigint END;
@@ -13,7 +13,7 @@ BEGIN
     SELECT FROM bucketshift.mark m WHERE m.bucket = g.bucket AND m.move_id = g.move_id AND m.timeline <> bucketshift.timeline());
 END $$;
 
--- It is FROZEN to a client, which backs off and tries again.
+-- Refuses a bucket that is in doubt. A client sees FROZEN, and so backs off and tries again.
 CREATE OR REPLACE FUNCTION bucketshift.refuse_doubt(g bucketshift.guard) RETURNS void
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -22,13 +22,14 @@ BEGIN
     HINT = 'A failover may have lost its cutover. bucketshift recover resolves that.';
 END $$;
 
--- Comes before any change of a moving bucket's guard but that of recover.
+-- Fails if any of the buckets is in doubt. Every change of a moving bucket's guard calls this first, except those of recover.
 CREATE OR REPLACE FUNCTION bucketshift.beyond_doubt(buckets text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM bucketshift.refuse_doubt(g) FROM bucketshift.guard g WHERE g.bucket = ANY (buckets) AND bucketshift.in_doubt(g);
 END $$;
 
+-- Records, in bucketshift.mark, that the buckets' cutover may commit on this timeline.
 CREATE OR REPLACE FUNCTION bucketshift.set_marks(move bigint, gen bigint, buckets text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -74,7 +75,7 @@ BEGIN
       FROM pg_replication_slots s WHERE s.slot_type = 'physical' AND NOT s.active AND (s.restart_lsn IS NOT NULL OR s.wal_status = 'lost');
 END $$;
 
--- Writes only when there is news, and waits for no standby.
+-- Records the standbys that stream during a move. It writes only when something has changed, and waits for no standby.
 CREATE OR REPLACE FUNCTION bucketshift.note_standbys(move bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -16,34 +16,29 @@ import (
 )
 
 // Migrations change tables and are never edited once released. Functions hold no data, so they are replaced.
-var (
-	//go:embed migrations/*.sql
-	migrations embed.FS
-	//go:embed guard.sql
-	guard string
-	//go:embed values.sql
-	values string
-	//go:embed shortcuts.sql
-	shortcuts string
-	//go:embed intervals.sql
-	intervals string
-	//go:embed driver.sql
-	driver string
-	//go:embed failover.sql
-	failover string
-	//go:embed vacated.sql
-	vacated string
-	//go:embed unpublish.sql
-	unpublish string
-	//go:embed retired.sql
-	retired string
-)
+//
+//go:embed *.sql migrations/*.sql
+var files embed.FS
+
+var migrations, _ = fs.Glob(files, "migrations/*.sql") // the pattern is valid
+
+// read joins the text of some files.
+func read(names ...string) (all string) {
+	for _, name := range names {
+		text, err := files.ReadFile(name)
+		if err != nil {
+			panic(err) // the files are compiled in
+		}
+		all += string(text)
+	}
+	return all
+}
 
 // functions is all that depends on the bucket column, and then all that does not.
 func functions(id Identity) string {
-	all := keyFunctions(id.Space, id.Fit) + failover + guard + vacated + unpublish + driver
+	all := keyFunctions(id.Space, id.Fit) + read("failover.sql", "guard.sql", "vacated.sql", "unpublish.sql", "driver.sql")
 	if id.Space.KeyIsName() {
-		all += shortcuts
+		all += read("shortcuts.sql")
 	}
 	return all + "SELECT bucketshift.review_hindrances();"
 }
@@ -58,10 +53,7 @@ type Identity struct {
 }
 
 // Version is the schema version that this program reads and writes.
-func Version() int {
-	names, _ := fs.Glob(migrations, "migrations/*.sql") // the pattern is constant
-	return len(names)
-}
+func Version() int { return len(migrations) }
 
 // Install creates or upgrades the schema in one transaction, and then drops what is no longer read. It is safe to run again.
 func Install(ctx context.Context, conn *pgx.Conn, id Identity) error {
@@ -81,7 +73,7 @@ func Install(ctx context.Context, conn *pgx.Conn, id Identity) error {
 	if err != nil {
 		return err
 	}
-	return pg.ExecWithShortLock(ctx, conn, pg.OwnSchema, retired)
+	return pg.ExecWithShortLock(ctx, conn, pg.OwnSchema, read("retired.sql"))
 }
 
 // Default privileges may have opened the schema, its tables or bucketshift's own functions to the application, or closed the guard to it.
@@ -147,17 +139,9 @@ func migrate(ctx context.Context, tx pgx.Tx) error {
 		return refusal.New(refusal.Refused, "the bucketshift schema has version %d, and this program knows %d", have, Version()).
 			Then("use a newer bucketshift")
 	}
-	names, err := fs.Glob(migrations, "migrations/*.sql")
-	if err != nil {
-		return err
-	}
-	for i := have; i < len(names); i++ {
-		text, err := migrations.ReadFile(names[i])
-		if err != nil {
-			return err
-		}
-		if _, err := tx.Exec(ctx, fmt.Sprintf("%s;\nINSERT INTO bucketshift.migration VALUES (%d)", text, i+1)); err != nil {
-			return fmt.Errorf("%s: %w", names[i], err)
+	for i := have; i < Version(); i++ {
+		if _, err := tx.Exec(ctx, fmt.Sprintf("%s;\nINSERT INTO bucketshift.migration VALUES (%d)", read(migrations[i]), i+1)); err != nil {
+			return fmt.Errorf("%s: %w", migrations[i], err)
 		}
 	}
 	return nil

@@ -2,16 +2,12 @@ package sql
 
 import (
 	"cmp"
-	_ "embed"
 	"fmt"
 	"strings"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
-
-//go:embed keys.sql
-var keys string
 
 // canon turns a stored value into its bucket's name.
 var canon = map[keyspace.Kind]string{
@@ -32,9 +28,9 @@ func keyFunctions(space keyspace.Space, fit keyspace.Fit) string {
 	if space.Kind == keyspace.Char || space.Kind == keyspace.Caseless || space.Intervals() && canon[space.Kind] == "" {
 		stored = "b"
 	}
-	own := values
+	own := "values.sql"
 	if space.Intervals() {
-		own = intervals
+		own = "intervals.sql"
 	}
 	return strings.NewReplacer(
 		"{{volatility}}", volatility,
@@ -46,5 +42,5 @@ func keyFunctions(space keyspace.Space, fit keyspace.Fit) string {
 		"{{point of key}}", space.PointOf(space.Stored("key", fit)),
 		"{{lo}}", space.Spelled("lo"),
 		"{{hi}}", space.Spelled("hi"),
-	).Replace(keys + own)
+	).Replace(read("keys.sql", own))
 }

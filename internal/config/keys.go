@@ -108,7 +108,7 @@ func fields(t reflect.Type) map[string]reflect.Type {
 	return out
 }
 
-// sectionOf names the section that a key of [auto] or [hooks] belongs in, or is "".
+// sectionOf returns "auto" or "hooks" for a key that belongs in that section, and otherwise "".
 func sectionOf(key string) string {
 	switch {
 	case fields(reflect.TypeFor[Auto]())[key] != nil:

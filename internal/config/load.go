@@ -85,7 +85,7 @@ type file struct {
 	// Each logical replication slot that is not bucketshift's needs such a section.
 	Slots map[string]writtenSlot `toml:"slots"`
 	// Only `bucketshift proxy` reads these.
-	Proxy writtenProxy `toml:"proxy"`
+	Proxy Proxy `toml:"proxy"`
 }
 
 // defaults has the value of each key that a file leaves out.
@@ -94,7 +94,7 @@ var defaults = file{
 	CopyWorkers: 4, ChunkRows: 50_000, MaxMovesPerShard: 2,
 	Auto:  Auto{Every: Duration(5 * time.Minute), By: "size"},
 	Hooks: writtenHooks{Timeout: Duration(30 * time.Second)},
-	Proxy: writtenProxy{Listen: DefaultProxyAddress, MaxWait: Duration(30 * time.Second), MaxConnections: 10_000},
+	Proxy: Proxy{Listen: DefaultProxyAddress, MaxWait: Duration(30 * time.Second), MaxConnections: 10_000},
 }
 
 // Load reads the file at path, else at $BUCKETSHIFT_CONFIG, else ./bucketshift.toml.
@@ -146,7 +146,8 @@ func Parse(path string, text []byte) (*Config, error) {
 		MaxRetainedWAL: int64(f.MaxRetainedWAL), MaxCopyRate: int64(f.MaxCopyRate),
 		CopyWorkers: f.CopyWorkers, WorkersChosen: doc.lineOf("copy_workers") > 0,
 		ChunkRows: f.ChunkRows, MaxMovesPerShard: f.MaxMovesPerShard, NoVirtualColumns: f.NoVirtualColumns,
-		Tables: Tables{BucketColumns: names(f.BucketColumn), VersionColumn: f.VersionColumn},
+		Tables: Tables{BucketColumns: names(f.BucketColumn), VersionColumn: f.VersionColumn, Rules: map[string]Rule{}},
+		Slots:  map[string]Sees{},
 	}
 	// The others check names against the shards, so the servers come first.
 	err := cmp.Or(c.addServers(doc, f), c.addSpace(doc, f), c.checkValues(doc), c.addRules(doc, f), c.addPlacement(doc, f),
@@ -178,33 +179,34 @@ func (c *Config) addServers(doc *document, f file) error {
 			return doc.refuse("shards", name).because("%q is not a valid name for a shard", name).
 				Then("use up to 63 letters, digits, dots, dashes and underscores")
 		}
-		server, err := parseServer(name, f.Shards[name], doc.refuse("shards", name))
+		server, err := parseServer(name, f.Shards[name], f.Direct, doc.refuse("shards", name))
 		if err != nil {
 			return err
 		}
-		server.Direct = f.Direct
 		c.Shards = append(c.Shards, server)
 	}
 	if len(c.Shards) == 0 {
 		return doc.refuse("shards").because("no shard is listed").Then("add:\n[shards]\n" + `s0 = "postgres://dba@db0/app"`)
 	}
 	if f.Catalog != "" {
-		server, err := parseServer("catalog", f.Catalog, doc.refuse("catalog"))
+		server, err := parseServer("catalog", f.Catalog, f.Direct, doc.refuse("catalog"))
 		if err != nil {
 			return err
 		}
-		server.Direct = f.Direct
 		c.Catalog = &server
 	}
 	return c.addStandbys(doc, f)
 }
 
+// requirement is what the value of a key must be, and whether it is.
+type requirement struct {
+	key    string
+	ok     bool
+	wanted string
+}
+
 func (c *Config) checkValues(doc *document) error {
-	for _, check := range []struct {
-		key    string
-		ok     bool
-		wanted string
-	}{
+	for _, check := range []requirement{
 		{"bucket_column", len(c.Tables.BucketColumns) > 0 || c.Tables.By.WholeTables(), `a column's name or a list of names, such as bucket_column = "tenant_id"`},
 		{"default_shard", c.DefaultShard == "" || slices.Contains(c.ShardNames(), c.DefaultShard), "one of " + strings.Join(c.ShardNames(), ", ")},
 		{"max_pause", c.MaxPause >= ShortestPause && c.MaxPause <= LongestPause, `a time from "1ms" to "1m"`},

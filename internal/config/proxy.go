@@ -13,17 +13,8 @@ const DefaultProxyAddress = "127.0.0.1:6433"
 
 const keyInDatabase = "{key}"
 
-// Proxy is [proxy].
+// Proxy is [proxy]. After Parse, its Setting is in lower case.
 type Proxy struct {
-	Listen         string
-	Database       string // the name to which clients connect, with {key} in it or not
-	Setting        string // in lower case
-	Comment        string
-	MaxWait        time.Duration
-	MaxConnections int
-}
-
-type writtenProxy struct {
 	// The address to listen on, unless --listen is given.
 	Listen string `toml:"listen"`
 	// The database name that clients connect to, which may hold their key: `"tenant_{key}"`.
@@ -54,22 +45,15 @@ var (
 	commentTag    = regexp.MustCompile(`^[\w.-]*$`)
 )
 
-func (c *Config) addProxy(doc *document, f writtenProxy) error {
-	p := Proxy{
-		Listen: cmp.Or(f.Listen, DefaultProxyAddress), Database: f.Database, Setting: strings.ToLower(f.Setting), Comment: f.Comment,
-		MaxWait: time.Duration(f.MaxWait), MaxConnections: f.MaxConnections,
-	}
+func (c *Config) addProxy(doc *document, p Proxy) error {
+	p.Listen, p.Setting = cmp.Or(p.Listen, DefaultProxyAddress), strings.ToLower(p.Setting)
 	_, _, badAddress := net.SplitHostPort(p.Listen)
-	for _, check := range []struct {
-		key    string
-		ok     bool
-		wanted string
-	}{
+	for _, check := range []requirement{
 		{"listen", badAddress == nil, `a host and a port, such as "` + DefaultProxyAddress + `"`},
 		{"database", !strings.ContainsAny(strings.Replace(p.Database, keyInDatabase, "", 1), "{}\x00"), `a name with {key} at most once, such as "tenant_{key}"`},
 		{"setting", customSetting.MatchString(p.Setting), `the name of a custom setting, with its dot, such as "app.tenant_id"`},
 		{"comment", commentTag.MatchString(p.Comment), `the name of the tag alone, such as "tenant"`},
-		{"max_wait", p.MaxWait >= time.Millisecond && p.MaxWait <= time.Hour, `a time from "1ms" to "1h"`},
+		{"max_wait", p.MaxWait >= Duration(time.Millisecond) && p.MaxWait <= Duration(time.Hour), `a time from "1ms" to "1h"`},
 		{"max_connections", p.MaxConnections >= 1 && p.MaxConnections <= 1_000_000, "a number from 1 to 1000000"},
 	} {
 		if !check.ok {

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Rule is one [tables."..."] section.
@@ -54,22 +56,17 @@ const (
 	ignoreExample = `{ ignore = true, when = { record_type = "User" } }`
 )
 
-func (c *Config) addRules(doc *document, f file) error {
+func (c *Config) addRules(doc *document, f file) (err error) {
 	for _, table := range slices.Sorted(maps.Keys(f.Tables)) {
-		rule, err := c.parseRule(doc, table, f.Tables[table])
-		if err != nil {
+		if c.Tables.Rules[table], err = c.parseRule(doc, table, f.Tables[table]); err != nil {
 			return err
 		}
-		if c.Tables.Rules == nil {
-			c.Tables.Rules = map[string]Rule{}
-		}
-		c.Tables.Rules[table] = rule
 	}
 	return nil
 }
 
 func (c *Config) parseRule(doc *document, table string, written writtenRule) (Rule, error) {
-	rule := Rule{BucketColumn: written.BucketColumn, Home: written.Home, Ignore: written.Ignore}
+	rule := Rule{BucketColumn: written.BucketColumn, OwnedBy: names(written.OwnedBy), Home: written.Home, Ignore: written.Ignore}
 	switch text, _ := written.Shared.(string); {
 	case written.Shared == true:
 		rule.Shared = true
@@ -81,15 +78,9 @@ func (c *Config) parseRule(doc *document, table string, written writtenRule) (Ru
 		return rule, doc.refuse("tables", table, "shared").because("shared has an invalid value").
 			Then(`write shared = true, without quotes, or shared = "where_null", or shared = "referenced"`)
 	}
-	if written.OwnedBy != nil {
-		for _, entry := range listed(written.OwnedBy) {
-			name, _ := entry.(string)
-			rule.OwnedBy = append(rule.OwnedBy, name)
-		}
-		if len(rule.OwnedBy) == 0 || len(rule.OwnedBy) > MaxLinks || slices.Contains(rule.OwnedBy, "") {
-			return rule, doc.refuse("tables", table, "owned_by").because("owned_by takes the name of a table, or a list of up to %d", MaxLinks).
-				Then(`name the table whose foreign key refers to this one, as in owned_by = "attachments"`)
-		}
+	if written.OwnedBy != nil && (rule.OwnedBy == nil || len(rule.OwnedBy) > MaxLinks) {
+		return rule, doc.refuse("tables", table, "owned_by").because("owned_by takes the name of a table, or a list of up to %d", MaxLinks).
+			Then(`name the table whose foreign key refers to this one, as in owned_by = "attachments"`)
 	}
 	if rule.Home != "" && !slices.Contains(c.ShardNames(), rule.Home) {
 		return rule, doc.refuse("tables", table, "home").because("the home of table %s, %q, is not a shard", table, rule.Home).
@@ -113,7 +104,7 @@ func (c *Config) parseRule(doc *document, table string, written writtenRule) (Ru
 		}
 	}
 	kinds := []bool{rule.BucketColumn != "" || rule.SharesNulls, rule.Follows != nil, rule.OwnedBy != nil, rule.Shared, rule.Home != "", rule.Ignore}
-	if len(slices.DeleteFunc(kinds, func(set bool) bool { return !set })) > 1 {
+	if len(seq.Filter(kinds, func(set bool) bool { return set })) > 1 {
 		return rule, doc.refuse("tables", table).because("table %s has more than one rule", table).
 			Then(`keep one of bucket_column, follows, owned_by, shared, home and ignore; only shared = "where_null" goes with bucket_column`)
 	}

@@ -31,10 +31,12 @@ var (
 var keepAlive = net.KeepAliveConfig{Idle: 10 * time.Second, Interval: 5 * time.Second, Count: 3}
 
 // ParseServer checks a URL from the command line.
-func ParseServer(name, url string) (Server, error) { return parseServer(name, url, "the command line") }
+func ParseServer(name, url string) (Server, error) {
+	return parseServer(name, url, false, "the command line")
+}
 
 // parseServer never repeats the text in an error: it may hold a password.
-func parseServer(name, template string, at place) (Server, error) {
+func parseServer(name, template string, direct bool, at place) (Server, error) {
 	template = strings.TrimSpace(template)
 	if oddSpace.MatchString(template) {
 		return Server{}, at.because("%s has a no-break or other unusual space between its settings", name).Then("type the line again with plain spaces")
@@ -66,7 +68,7 @@ func parseServer(name, template string, at place) (Server, error) {
 	if bad := conninfo.Apply(&conn.Config, keepAlive); bad != nil {
 		return Server{}, at.because("in the URL of %s, %s %s", name, bad.Parameter, bad.Problem).Then("%s", bad.Remedy)
 	}
-	return Server{Name: name, Conn: conn, URL: Secret(full)}, nil
+	return Server{Name: name, Conn: conn, URL: Secret(full), Direct: direct}, nil
 }
 
 func (c *Config) addStandbys(doc *document, f file) error {
@@ -75,11 +77,10 @@ func (c *Config) addStandbys(doc *document, f file) error {
 		if i < 0 {
 			return at.because("a standby is given for %q, which is not a shard", name).Then("use one of %s", strings.Join(c.ShardNames(), ", "))
 		}
-		server, err := parseServer("the standby of "+name, f.Standbys[name], at)
+		server, err := parseServer("the standby of "+name, f.Standbys[name], f.Direct, at)
 		if err != nil {
 			return err
 		}
-		server.Direct = f.Direct
 		c.Shards[i].Standby = &server
 	}
 	return nil

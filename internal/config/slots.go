@@ -40,8 +40,6 @@ func (c *Config) addSlots(doc *document, f file) error {
 			return at.because("sees is missing or invalid for slot %s", name).Then("write sees = %q, %q or %q", Application, Everything, Marked)
 		case c.Slots[name] != "":
 			return at.because("slot %s is listed twice", name).Then("keep one of the two")
-		case c.Slots == nil:
-			c.Slots = map[string]Sees{}
 		}
 		c.Slots[name] = sees
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
@@ -149,10 +150,7 @@ func (c *Config) addBucket(at place, bucket string, written []string) error {
 		if parts == nil {
 			return at.because("%q is not the name of a table", pattern).Then(`write "table", "schema.table" or "schema.*"; a name with a dot needs quotes: '"my.table"'`)
 		}
-		if parts[1] == "" {
-			parts[1] = "public"
-		}
-		c.Tables.Buckets[bucket] = append(c.Tables.Buckets[bucket], Pattern{pattern, matcher(parts[1]), matcher(parts[2])})
+		c.Tables.Buckets[bucket] = append(c.Tables.Buckets[bucket], Pattern{pattern, matcher(cmp.Or(parts[1], "public")), matcher(parts[2])})
 	}
 	return nil
 }

@@ -42,7 +42,7 @@ func (s *session) follow(key string, from *shard, answer route.Answer) bool {
 	if f.since.IsZero() || f.key != key {
 		*f = search{key: key, since: time.Now(), askedKey: f.askedKey}
 	}
-	if time.Since(f.since) > s.proxy.options.MaxWait {
+	if time.Since(f.since) > time.Duration(s.proxy.options.MaxWait) {
 		return false
 	}
 	s.proxy.metrics.retries.WithLabelValues(string(answer.Reason)).Inc()

@@ -143,7 +143,8 @@ func (l *Layout) noteLostFollower(links []config.Link) {
 
 func isGenerated(c *Column) bool { return c.Generated != "" }
 
-// anchored sets Depth, and reports whether every way through its parents ends at a bucket column. below is the tables that led to it.
+// anchored sets t's Depth, and reports whether every chain of its parents ends at a bucket column.
+// below has the tables that were passed on the way to t, which show a cycle.
 func (l *Layout) anchored(t *Table, below []*Table) bool {
 	if slices.Contains(below, t) {
 		l.refuse("%s follows tables that follow each other in a cycle", below[0]).Then("let one of them follow a table with the bucket column")
@@ -180,7 +181,7 @@ func (l *Layout) checkBucketColumn(t *Table) {
 
 // checkUnrelated refuses a table whose rows would be left behind, pointing at rows that have gone.
 func (l *Layout) checkUnrelated(t *Table) {
-	keys := slices.DeleteFunc(slices.Clone(t.References), func(fk *ForeignKey) bool { return fk.Parent.Role != Moving })
+	keys := seq.Filter(t.References, func(fk *ForeignKey) bool { return fk.Parent.Role == Moving })
 	if len(keys) == 0 {
 		return
 	}

@@ -24,7 +24,7 @@ func (l *Layout) Common() (scope ddl.Scope) {
 	return scope
 }
 
-// Schemas lists those that have a table.
+// Schemas lists the schemas that have a table.
 func (l *Layout) Schemas() []string {
 	return seq.Distinct(seq.Map(l.tables, func(t *Table) string { return t.Name.Schema }))
 }

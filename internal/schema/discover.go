@@ -49,17 +49,16 @@ type Layout struct {
 	streamProblems   []*refusal.Refusal // those that do not keep rows from being read under a snapshot
 	lostFollower     []*Table           // parents that a broken follows rule names
 	watched, ignored []uint32
-	bucketColumns    []string
 	unowned          []unownedSequence
 	extensions       extensions
 
 	// whole.go explains these.
-	rules     config.Tables
-	buckets   []string
-	relations string
-	outside   []string // the schemas that are no buckets
-	held      []heldSequence
-	foreseen  bool
+	rules         config.Tables
+	buckets       []string
+	relations     string
+	outside       []string // the schemas that are no buckets
+	allSequences  []sequenceOwner
+	createsTables bool
 }
 
 // Discover reads the tables of a database. Where buckets are whole tables, only those of the buckets that it is given move.
@@ -85,23 +84,21 @@ func Discover(ctx context.Context, db pg.Session, rules config.Tables, buckets .
 		if err := l.extensions.findHypertables(ctx, tx, all); err != nil {
 			return err
 		}
-		l.link(all, rules)
+		l.link(all)
 		internal, undo := l.takeInternal(), l.inheritIdentities()
 		l.classify(rules)
 		undo()
 		l.refuseHypertables()
 		l.tables = append(l.tables, internal...)
-		l.watch(rules)
+		l.watch()
 		l.AskFingerprint(&tx.Pipeline, &l.Fingerprint)
 		return nil
 	})
 	return l, err
 }
 
-func (l *Layout) watch(rules config.Tables) {
-	for _, name := range rules.BucketColumns {
-		l.bucketColumns = append(l.bucketColumns, strings.ToLower(name))
-	}
+// watch notes the OIDs of the tables that have a rule.
+func (l *Layout) watch() {
 	for _, t := range l.tables {
 		if oids := OIDs(WithPartitions(t)); t.Role == Ignored {
 			l.ignored = append(l.ignored, oids...)
@@ -117,7 +114,7 @@ func (l *Layout) AskFingerprint(f *pipeline.Pipeline, fingerprint *string) {
 		ddl.AskFingerprint(f, l.watchedDefinitions(), fingerprint)
 		return
 	}
-	f.Add(definitionsQuery, pipeline.Text(pg.OIDArray(l.watched)), pipeline.Text(pg.OIDArray(l.ignored)), pipeline.Texts(l.bucketColumns)).
+	f.Add(definitionsQuery, pipeline.Text(pg.OIDArray(l.watched)), pipeline.Text(pg.OIDArray(l.ignored)), pipeline.Texts(seq.Map(l.rules.BucketColumns, strings.ToLower))).
 		Each(func(row pipeline.Row) { *fingerprint = string(row[0]) })
 }
 
@@ -132,10 +129,13 @@ func (l *Layout) Families() (families []*Table) {
 	return families
 }
 
+// By is the configuration's bucket_by.
+func (l *Layout) By() keyspace.By { return l.rules.By }
+
 // Empty reports whether the database has no table at all.
 func (l *Layout) Empty() bool { return len(l.tables) == 0 }
 
-// problem is one of a layout's problems, which waits for its remedy.
+// problem is a refusal that the layout has recorded already, and that still needs its remedy. It is no error, so callers may drop it.
 type problem struct{ noted *refusal.Refusal }
 
 func (p problem) Then(format string, args ...any) { p.noted.Remedy = fmt.Sprintf(format, args...) }
@@ -151,7 +151,7 @@ func (l *Layout) Tables() []*Table { return slices.Clone(l.tables) }
 
 // Unruled lists the tables that have neither the bucket column nor a rule. Their partitions are not listed.
 func (l *Layout) Unruled() []*Table {
-	return slices.DeleteFunc(l.Tables(), func(t *Table) bool { return t.Role != Unrelated || t.IsPartition })
+	return seq.Filter(l.tables, func(t *Table) bool { return t.Role == Unrelated && !t.IsPartition })
 }
 
 // AskUnruled queues the question which tables have pages, and had no rule or did not exist when the layout was read. It reads no rows.

@@ -63,7 +63,7 @@ func (l *Layout) takeInternal() (internal []*Table) {
 const maxNameBytes = 63
 
 // refuseHypertables refuses tables whose rows are elsewhere, and once compressed are in no form that a move can read or
-// follow. That makes any other problem of theirs idle.
+// follow. Their other problems then do not matter, and are dropped.
 func (l *Layout) refuseHypertables() {
 	for _, t := range l.tables {
 		if !l.IsHypertable(t) || t.Role == Ignored || t.Role == Unrelated {

@@ -21,17 +21,13 @@ type Condition struct {
 func (l *Layout) follow(t *Table, written []config.Link) {
 	var entries, links, ignored []*ForeignKey
 	for _, entry := range written {
-		if entry.Ignore {
-			link := l.ignoredType(t, entry)
-			if link == nil {
-				return
-			}
-			entries, ignored = append(entries, link), append(ignored, link)
-			continue
-		}
 		link := l.findLink(t, entry, len(written) == 1 && entry.When == nil)
 		if link == nil {
 			return
+		}
+		if entry.Ignore {
+			entries, ignored = append(entries, link), append(ignored, link)
+			continue
 		}
 		link.Yields = slices.DeleteFunc(slices.Clone(entries), link.excludes)
 		switch i := slices.IndexFunc(link.Yields, link.hiddenBy); {
@@ -52,15 +48,19 @@ func (l *Layout) follow(t *Table, written []config.Link) {
 	t.Follows, t.IgnoredTypes = links, ignored
 }
 
-// findLink returns nil after noting why there is none. A foreign key is its own link only if it is the sole way for every row.
+// findLink resolves an entry of follows, or records a problem and returns nil. sole says that the entry decides every row.
+// Only then is a declared foreign key used as it is, and not copied.
 func (l *Layout) findLink(t *Table, entry config.Link, sole bool) *ForeignKey {
+	if entry.Ignore {
+		return l.ignoredType(t, entry)
+	}
 	parent := l.find(entry.Table)
 	if parent == nil || parent.Role != Moving && parent.Role != Shared || parent.movesByPartition() {
 		l.refuse("%s follows %q, which is not a table that moves", t, entry.Table).
 			Then("under %s, name a table that has the bucket column, is shared or owned_by, or follows such a one", t.Section())
 		return nil
 	}
-	keys := slices.DeleteFunc(slices.Clone(t.References), func(fk *ForeignKey) bool { return fk.Parent != parent || fk.Child != t || fk.Period })
+	keys := seq.Filter(t.References, func(fk *ForeignKey) bool { return fk.Parent == parent && fk.Child == t && !fk.Period })
 	var link *ForeignKey
 	if entry.On == nil {
 		link = l.declaredLink(t, parent, keys)
@@ -74,8 +74,7 @@ func (l *Layout) findLink(t *Table, entry config.Link, sole bool) *ForeignKey {
 		link = new(*link)
 	}
 	link.Unchecked = !link.Valid
-	var ok bool
-	if link.When, ok = l.conditions(t, entry); !ok {
+	if !l.setConditions(link, entry) {
 		return nil
 	}
 	if slices.ContainsFunc(slices.Concat(t.Named(link.childColumns()), parent.Named(link.ParentColumns)), isGenerated) {
@@ -159,7 +158,7 @@ func (fk *ForeignKey) excludes(other *ForeignKey) bool {
 	})
 }
 
-// hiddenBy reports whether an earlier link, which it does not exclude, asks for no column that this one does not.
+// hiddenBy reports whether this link uses all the columns of an earlier one, so that no column tells their rows apart.
 func (fk *ForeignKey) hiddenBy(earlier *ForeignKey) bool {
 	return contains(fk.childColumns(), earlier.childColumns())
 }
@@ -185,9 +184,9 @@ func (t *Table) Parents() []*Table {
 	return seq.Map(t.Follows, func(fk *ForeignKey) *Table { return fk.Parent })
 }
 
-// UncheckedLinks lists those by which no foreign key keeps a row from losing its parent.
+// UncheckedLinks lists the links that no valid foreign key enforces, so that a row can lose its parent.
 func (t *Table) UncheckedLinks() []*ForeignKey {
-	return slices.DeleteFunc(slices.Clone(t.Follows), func(link *ForeignKey) bool { return !link.Unchecked })
+	return seq.Filter(t.Follows, func(link *ForeignKey) bool { return link.Unchecked })
 }
 
 // Adopts reports whether a new row of t may find followers that are older than it, since no foreign key has kept them out.
@@ -215,7 +214,8 @@ func (fk *ForeignKey) typed(alias string) (conditions string) {
 	return conditions
 }
 
-// FollowsBy is the column that an index of a follower should begin with. Its type will do, if an index goes on from there.
+// FollowsBy is the column that an index of a follower should begin with. That may be the column of types,
+// if an index continues from there with the key.
 func (t *Table) FollowsBy() string {
 	link := t.Follows[0]
 	for _, c := range link.When {

@@ -9,9 +9,9 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 )
 
-// The rows of a table without a key are a multiset. What stands for its key names a row's value, and so all the rows that have it:
-// a few of its columns, which help to find them, and a digest of all. Since the stages work on all the rows of a key at
-// once, that need not be unique. It must only be the same in SQL as in the stream.
+// A table without a key may have equal rows. Its substitute key is a few columns, which help to find the rows, and a digest of all
+// columns, so it names all the rows with one value. It need not be unique, since every stage works on all the rows of a key at once.
+// It must only be the same in SQL as in the stream.
 
 const (
 	maxLocators = 8
@@ -47,16 +47,16 @@ func digest(columns []*Column, alias string) string {
 	return fmt.Sprintf("encode(substr(sha256(%s), 1, %d), 'hex')", text, DigestBytes)
 }
 
-// Probe returns the most of the columns that begin an index of the table, on both shards if it is paired.
+// Probe returns the longest prefix of an index that consists of these columns. In a paired table, both shards must have it.
 func (t *Table) Probe(columns []*Column) (best []*Column) {
 	for _, order := range t.Orders {
 		var prefix []*Column
 		for _, name := range order {
-			if c := t.Column(name); slices.Contains(columns, c) && (t.OnTarget == nil || t.OnTarget.begins(order[:len(prefix)+1])) {
-				prefix = append(prefix, c)
-				continue
+			c := t.Column(name)
+			if !slices.Contains(columns, c) || t.OnTarget != nil && !t.OnTarget.begins(order[:len(prefix)+1]) {
+				break
 			}
-			break
+			prefix = append(prefix, c)
 		}
 		// The bucket column alone narrows least.
 		if len(prefix) > len(best) || len(prefix) == 1 && len(best) == 1 && best[0] == t.Bucket {
@@ -83,7 +83,7 @@ func (t *Table) RowID(alias string) string {
 // fullIdentity is the statement that lets a table without a key move.
 func fullIdentity(t *Table) string { return setIdentity(t, "FULL") }
 
-// setIdentity gives up before it would stall the table's users for long.
+// setIdentity is SQL for a person to paste. Its lock timeout keeps it from stalling the table's users for long.
 func setIdentity(t *Table, identity string) string {
 	return fmt.Sprintf("SET lock_timeout = '1s'; ALTER TABLE %s REPLICA IDENTITY %s;", t, identity)
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // link turns OIDs into pointers, and folds partitions into their root.
-func (l *Layout) link(all []*Table, rules config.Tables) {
+func (l *Layout) link(all []*Table) {
 	byOID := map[uint32]*Table{}
 	for _, t := range all {
 		t.id, t.Family = t.Name.SQL(), t
@@ -20,7 +20,7 @@ func (l *Layout) link(all []*Table, rules config.Tables) {
 			t.up = byOID[t.Inherits[0]]
 		}
 	}
-	partWide(all, byOID, rules)
+	splitWideTables(all, byOID, l.rules)
 	// A partitioned table without a key of its own cannot stand for its partitions, which may each have one.
 	var root func(t *Table) *Table
 	root = func(t *Table) *Table {
@@ -83,8 +83,9 @@ func (t *Table) movesByPartition() bool {
 	return t.Partitioned() && (t.apart || t.candidateKey() == nil)
 }
 
-// partWide has each table move partition by partition that would take more locks. It cannot, if rows find their way through its root.
-func partWide(all []*Table, byOID map[uint32]*Table, rules config.Tables) {
+// splitWideTables has a partitioned table move partition by partition, if a statement on all of it would take more than MaxLocks.
+// That is impossible if foreign keys refer to it, or if it follows another table.
+func splitWideTables(all []*Table, byOID map[uint32]*Table, rules config.Tables) {
 	parts, referred := map[*Table][]*Table{}, map[*Table]bool{}
 	for _, t := range all {
 		if root := t.Root(); root != t {

@@ -6,9 +6,9 @@ import (
 
 // The server has one table of locks for all its sessions. When that is full, the application's statements fail.
 const (
-	// MaxLocks is how many a statement on one table may take, and about how many a pipeline that reads in bulk does.
+	// MaxLocks is how many locks a statement on one table may take. A pipeline of bulk reads commits at about this many.
 	MaxLocks = 200
-	// LocksByKey is about how many a transaction takes that works by key. It is more, so that a pause needs only one.
+	// LocksByKey is about how many a transaction may take that finds rows by key. It is higher, so that a pause needs only one transaction.
 	LocksByKey = 800
 )
 

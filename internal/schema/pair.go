@@ -13,7 +13,7 @@ import (
 func (l *Layout) Pair(target *Layout, sourceName, targetName string) {
 	for _, t := range slices.Concat(l.Moving, l.Shared) {
 		theirs := target.Table(t.ID())
-		if l.foreseen && t.WholeIn != "" {
+		if l.createsTables && t.WholeIn != "" {
 			theirs = t.twin()
 		}
 		l.current, t.OnTarget = t, theirs

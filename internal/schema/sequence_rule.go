@@ -66,7 +66,7 @@ func SequenceFaults(states []SequenceState) []SequenceFault {
 // UsualShards is the number of shards that remedies leave room for, where init has not been told one.
 const UsualShards = 16
 
-// InterleavedFor returns the N to give to init --interleave-sequences: the one that it was last given.
+// InterleavedFor returns the N that a remedy gives to init --interleave-sequences: the largest on record, or UsualShards.
 func InterleavedFor(states []SequenceState) int64 {
 	var n int64
 	for _, s := range states {

@@ -43,9 +43,9 @@ func (l *Layout) BucketOfSequence(name Name) string {
 	if l.rules.By == keyspace.BySchema {
 		return name.Schema
 	}
-	owner := l.held[slices.IndexFunc(l.held, func(s heldSequence) bool { return s.name == name })].table
-	if i := slices.IndexFunc(l.tables, func(t *Table) bool { return t.OID == owner && t.WholeIn != "" }); i >= 0 {
-		return l.tables[i].WholeIn
+	owner := seq.Find(l.allSequences, func(s sequenceOwner) bool { return s.name == name }).table
+	if t := seq.Find(l.tables, func(t *Table) bool { return t.OID == owner && t.WholeIn != "" }); t != nil {
+		return t.WholeIn
 	}
 	return config.AllTables
 }
@@ -85,7 +85,7 @@ func (t *Table) sequenceUse(c *Column, sequence Name, keyed []string) SequenceUs
 	}
 }
 
-// merge adds another column of the same sequence. A column in a key is the one to name.
+// merge adds another column that the sequence fills. Messages name a column that is in a key, if there is one.
 func (u *SequenceUse) merge(other SequenceUse) {
 	if other.Keyed && !u.Keyed {
 		u.Table, u.Column, u.Keyed = other.Table, other.Column, true

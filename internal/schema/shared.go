@@ -6,6 +6,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // A shared row is in no bucket, and a move copies it all the same. It is a row of a table that is shared or owned_by, a row without a
@@ -30,7 +31,8 @@ type Sharing struct {
 	Via *ForeignKey
 }
 
-// anyKey is the key of a view that has all the shared rows of a table under any value. It has the name of a system column.
+// anyKey is the key of a view in which any value selects all the shared rows of a table.
+// It has the name of a system column, so no table has a column of that name.
 var anyKey = &Column{Name: "cmin", Type: "text"}
 
 // shareFollowers gives the role Shared to the tables that follow only shared tables, at any depth.
@@ -106,7 +108,7 @@ func (l *Layout) checkOwners(t *Table, owners []string) {
 
 // Streamed lists the tables whose changes on the source a move reads.
 func (l *Layout) Streamed() []*Table {
-	return slices.Concat(l.Moving, slices.DeleteFunc(slices.Clone(l.Shared), func(t *Table) bool { return !t.Owned || !l.Carries(t) }))
+	return slices.Concat(l.Moving, seq.Filter(l.Shared, func(t *Table) bool { return t.Owned && l.Carries(t) }))
 }
 
 // Carries reports whether rows of a paired table can be written to the target.

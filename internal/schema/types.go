@@ -13,25 +13,24 @@ import (
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
-// conditions resolves an entry's when. It returns false after noting why it cannot.
-func (l *Layout) conditions(t *Table, entry config.Link) (when []Condition, ok bool) {
+// setConditions gives a link the when of its entry, or records a problem and returns false.
+func (l *Layout) setConditions(link *ForeignKey, entry config.Link) bool {
 	for _, name := range slices.Sorted(maps.Keys(entry.When)) {
-		c := l.ruleColumn(t, t, name)
+		c := l.ruleColumn(link.Child, link.Child, name)
 		if c == nil {
-			return nil, false
+			return false
 		}
-		when = append(when, Condition{c.Name, entry.When[name]})
+		link.When = append(link.When, Condition{c.Name, entry.When[name]})
 	}
-	return when, true
+	return true
 }
 
-// ignoredType is an entry with ignore = true, as a link without a parent. It returns nil after noting why there is none.
+// ignoredType makes a link without a parent of an entry with ignore = true, or records a problem and returns nil.
 func (l *Layout) ignoredType(t *Table, entry config.Link) *ForeignKey {
-	when, ok := l.conditions(t, entry)
-	if !ok {
+	link := &ForeignKey{Child: t}
+	if !l.setConditions(link, entry) {
 		return nil
 	}
-	link := &ForeignKey{Child: t, When: when}
 	if slices.ContainsFunc(t.Named(link.childColumns()), isGenerated) {
 		l.refuse("%s ignores rows by a generated column, which logical decoding leaves out", t).Then("under %s, name a stored column in when", t.Section())
 		return nil

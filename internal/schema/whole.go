@@ -35,7 +35,7 @@ func Present(ctx context.Context, q pg.Querier, rules config.Tables) ([]string, 
 	return pg.Column[string](ctx, q, "SELECT nspname::text FROM pg_namespace n WHERE "+isTenant(rules)+" ORDER BY 1")
 }
 
-// So many schemas are read at a time, where all of a database's are needed.
+// schemasAtOnce is how many tenants' schemas DiscoverEach reads at a time.
 const schemasAtOnce = 20
 
 // DiscoverEach passes on layouts that together have the buckets, or with nil all of a database's. There is at least one.
@@ -164,14 +164,14 @@ func (l *Layout) watchedDefinitions() ddl.Scope {
 	return scope
 }
 
-// heldSequence is a sequence, with the table that owns it, or 0.
-type heldSequence struct {
+// sequenceOwner is a sequence, with the table that owns it, or 0.
+type sequenceOwner struct {
 	name  Name
 	table uint32
 }
 
-// chooseTables queues the questions that only a layout of whole tables has. It returns what is true of the rows of pg_class that are to be read.
-// That lists them, since the planner must know how many they are to join them well.
+// chooseTables queues the queries that only a layout of whole tables needs. It returns a condition on pg_class for the tables to read.
+// With schemas that is a list of OIDs, since the planner must know their number to choose good joins.
 func (l *Layout) chooseTables(ctx context.Context, f *pipeline.Tx) (condition string, err error) {
 	if !l.WholeTables() {
 		return "true", nil
@@ -183,7 +183,7 @@ func (l *Layout) chooseTables(ctx context.Context, f *pipeline.Tx) (condition st
 		 WHERE c.relkind = 'S' AND c.relpersistence <> 't' AND n.nspname <> 'bucketshift' AND ` + l.relations + `
 		   AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e' OFFSET 0) ORDER BY 1, 2`).
 		Each(func(row pipeline.Row) {
-			l.held = append(l.held, heldSequence{Name{string(row[0]), string(row[1])}, uint32(row.Int(2))})
+			l.allSequences = append(l.allSequences, sequenceOwner{Name{string(row[0]), string(row[1])}, uint32(row.Int(2))})
 		})
 	if l.rules.By != keyspace.BySchema {
 		return "true", nil
@@ -195,13 +195,13 @@ func (l *Layout) chooseTables(ctx context.Context, f *pipeline.Tx) (condition st
 	return fmt.Sprintf("c.oid = ANY ('%s'::oid[])", pg.OIDArray(oids)), err
 }
 
-// OwnSequences lists those that belong to the layout's buckets.
+// OwnSequences lists the sequences that belong to the layout's buckets.
 func (l *Layout) OwnSequences() (own []Name) {
 	roles := map[uint32]Role{}
 	for _, t := range l.tables {
 		roles[t.OID] = t.Role
 	}
-	for _, s := range l.held {
+	for _, s := range l.allSequences {
 		role, owned := roles[s.table]
 		switch {
 		case l.rules.By == keyspace.BySchema && !slices.Contains(l.buckets, s.name.Schema):
@@ -212,10 +212,11 @@ func (l *Layout) OwnSequences() (own []Name) {
 	return own
 }
 
-// pairOwnSequences puts a pair of its own in the place of any that names one of the buckets' sequences. One that the target has yet to get is left out.
+// pairOwnSequences replaces the pairs of the buckets' own sequences by pairs that are Own.
+// It leaves out the sequences that the target does not have yet.
 func (l *Layout) pairOwnSequences(target *Layout) {
 	own, theirs := map[Name]bool{}, map[Name]bool{}
-	for _, s := range target.held {
+	for _, s := range target.allSequences {
 		theirs[s.name] = true
 	}
 	var pairs []SequencePair
@@ -227,8 +228,8 @@ func (l *Layout) pairOwnSequences(target *Layout) {
 	l.Sequences = append(slices.DeleteFunc(l.Sequences, func(p SequencePair) bool { return own[p.Name] }), pairs...)
 }
 
-// Foresee has Pair take each of the buckets' tables to be on the target as it is here, since a move makes it so before it copies.
-func (l *Layout) Foresee() { l.foreseen = true }
+// AssumeCreated has Pair assume that the target has each of the buckets' tables as it is here, since a move creates them before it copies.
+func (l *Layout) AssumeCreated() { l.createsTables = true }
 
 // twin is the table that a move would make of t on its target.
 func (t *Table) twin() *Table {
@@ -245,5 +246,5 @@ func (l *Layout) Of(bucket string) *Layout {
 	return &one
 }
 
-// Buckets lists those that Discover was given.
+// Buckets lists the buckets that Discover was given.
 func (l *Layout) Buckets() []string { return l.buckets }

@@ -10,7 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
-// Up to this many ranges are each found by an index. More are told apart row by row, between the ends of them all.
+// Up to this many ranges get an index condition each. More share one for their whole span, and a filter then checks each row.
 const maxIndexedRuns = 100
 
 // point is where the row under alias lies. It is NULL if the row has no bucket.
@@ -37,7 +37,7 @@ func (s Set) runs() (runs []keyspace.Interval) {
 	return runs
 }
 
-// rank counts the intervals' ends that are not above a point. It is odd for one that they hold.
+// rank is SQL that counts the intervals' bounds at or below a point. The count is odd if an interval holds the point.
 func (s Set) rank(point string, intervals []keyspace.Interval) string {
 	var ends []string
 	for _, i := range intervals {

@@ -29,7 +29,7 @@ func (s Set) Find(value string) (bucket string, found bool) {
 	return "", false
 }
 
-// Holds reports whether Find would find one.
+// Holds reports whether a bucket column's value belongs to one of the set's buckets.
 func (s Set) Holds(value string) bool {
 	_, found := s.Find(value)
 	return found
@@ -41,7 +41,7 @@ func (s Set) Has(bucket string) bool {
 	return found
 }
 
-// Space is the one that the buckets are of.
+// Space is the key space that the buckets belong to.
 func (s Set) Space() keyspace.Space { return s.space }
 
 // Filterable reports whether a publication should filter by Column. It would keep a long list for each leaf, and takes no cast to text.
@@ -62,7 +62,7 @@ func (s Set) Shrinks() bool { return s.move != 0 }
 // Many reports whether rows may be of different buckets.
 func (s Set) Many() bool { return len(s.buckets) > 1 || s.Shrinks() }
 
-// Ever is Filter with the buckets that have been cut over, except for what their new owner has written since.
+// Ever is like Filter, but also accepts the rows of buckets that have been cut over, unless their new owner has written them since.
 func (s Set) Ever(t *schema.Table, alias string) string {
 	if s.move == 0 {
 		return s.Filter(t, alias)
@@ -90,7 +90,7 @@ func (s Set) Named(name []byte) (bucket string, found bool) {
 	return "", false
 }
 
-// Name is what Named takes, for a row under alias that is known to be in the set.
+// Name is SQL that identifies the bucket of a row under alias, which must be in the set. Named decodes its result.
 func (s Set) Name(t *schema.Table, alias string) string {
 	switch {
 	case t.Role == schema.Shared:
@@ -132,7 +132,7 @@ func (s Set) Labelled(label []byte) string {
 
 var bitsOf = map[string]int{"smallint": 16, "integer": 32}
 
-// among is one constant of the column's own type, which the server parses quickly and looks values up in by hash.
+// among compares the column with one array constant of its own type, which the server parses quickly and searches by hash.
 func (s Set) among(t *schema.Table, alias string) string {
 	values := s.buckets
 	if bits := bitsOf[t.Bucket.Base]; bits > 0 {

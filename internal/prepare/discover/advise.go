@@ -20,10 +20,10 @@ func advise(ctx context.Context, server config.Server, layout *schema.Layout, pr
 		return "", err
 	}
 	defer pg.Close(s.conn)
-	s.bucket = bucketColumn{columns: map[*schema.Table]*schema.Column{}, kind: layout.Kind}
+	s.by, s.bucket = layout.By(), bucketColumn{columns: map[*schema.Table]*schema.Column{}, kind: layout.Kind}
 	s.take(layout)
 	for _, t := range s.tables {
-		if s.by = t.By; t.Bucket != nil {
+		if t.Bucket != nil {
 			s.bucket.columns[t] = t.Bucket
 		}
 	}

@@ -98,7 +98,7 @@ func (s *survey) chooseColumn(given string) error {
 		s.bucket, s.bucket.given = *all[0], true
 		return nil
 	}
-	likely := slices.DeleteFunc(slices.Clone(all), func(b *bucketColumn) bool { return !s.mayBeTenant(b) })
+	likely := seq.Filter(all, s.mayBeTenant)
 	if len(likely) == 0 {
 		if !s.guessedBy {
 			return unsure(fmt.Sprintf("none of the database's %d tables has a column that looks like a tenant's id", len(s.tables)), all)
@@ -107,7 +107,7 @@ func (s *survey) chooseColumn(given string) error {
 		return nil
 	}
 	best := likely[0]
-	rivals := slices.DeleteFunc(slices.Clone(likely[1:]), func(b *bucketColumn) bool { return best.beats(b) })
+	rivals := slices.DeleteFunc(slices.Clone(likely[1:]), best.beats)
 	if len(rivals) > 0 {
 		return unsure("it is not clear which column is the tenant", append([]*bucketColumn{best}, rivals...))
 	}
@@ -139,7 +139,8 @@ func (s *survey) mayBeTenant(b *bucketColumn) bool {
 	return b.weight > 1 || named && len(b.columns) > 1 && s.isMost(b, len(b.reached))
 }
 
-// convinces asks more of a column the less its name says. Any shop has a customer_id, and any application an order_id.
+// convinces requires a column to be in more tables, the less its name suggests a tenant.
+// Any shop has a customer_id, and any application an order_id.
 func (s *survey) convinces(b *bucketColumn) bool {
 	return b.weight > 2 || b.weight == 2 && s.isMost(b, len(b.reached)) || s.isMost(b, len(b.columns))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -133,7 +134,7 @@ func (s *survey) moves(t *schema.Table) bool { return s.rules[t].role == schema.
 
 func (s *survey) placed(t *schema.Table) bool { return s.rules[t].role != schema.Unrelated }
 
-// propose holds the rules against the classification that a move would make, which says what is still needed.
+// propose classifies the tables under the proposed rules, as a move would. That shows what is still needed.
 func (s *survey) propose(ctx context.Context) (Proposal, error) {
 	p := Proposal{Statements: []string{}, Guesses: s.guessedKeys(), Unplaced: []string{}, Decisions: []string{}, Obstacles: append([]string{}, s.facts.obstacles...)}
 	layout, err := s.classify(ctx)
@@ -153,8 +154,8 @@ func (s *survey) propose(ctx context.Context) (Proposal, error) {
 	for _, problem := range problems {
 		if problem.Statement == "" {
 			p.Obstacles = append(p.Obstacles, problem.Problem+"; "+strings.Join(strings.Fields(problem.Remedy), " "))
-		} else if !slices.Contains(p.Statements, problem.Statement) {
-			p.Statements = append(p.Statements, problem.Statement)
+		} else {
+			p.Statements = seq.AppendNew(p.Statements, problem.Statement)
 		}
 	}
 	for _, t := range s.tables {

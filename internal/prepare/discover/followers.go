@@ -113,7 +113,7 @@ func (s *survey) linkByName(ctx context.Context, t *schema.Table, c *schema.Colu
 	return s.firstPlausible(ctx, linksTo(t, c, s.tablesCalled(name, t), nil))
 }
 
-// firstPlausible returns nil if the sampled rows bear none of the links out.
+// firstPlausible returns the first link that the sampled rows confirm, or nil.
 func (s *survey) firstPlausible(ctx context.Context, links []*schema.ForeignKey) *schema.ForeignKey {
 	return seq.Find(links, func(link *schema.ForeignKey) bool { return s.match(ctx, link).plausible() })
 }
@@ -197,10 +197,10 @@ func typeColumn(t *schema.Table, id *schema.Column) *schema.Column {
 	})
 }
 
-// byType follows a pair such as record_type and record_id. While patient, it waits for parents that are not placed yet.
+// byType follows a pair such as record_type and record_id. If mayWait is set, it waits for parents that are not placed yet.
 // A type that names no table gets no entry: its rows then refuse a move, until the user has said whose they are.
 // expected lists types that may come later.
-func (s *survey) byType(ctx context.Context, t *schema.Table, patient bool, expected ...string) bool {
+func (s *survey) byType(ctx context.Context, t *schema.Table, mayWait bool, expected ...string) bool {
 	for _, id := range t.Columns {
 		kind := typeColumn(t, id)
 		if kind == nil {
@@ -222,7 +222,7 @@ func (s *survey) byType(ctx context.Context, t *schema.Table, patient bool, expe
 			case link != nil && s.moves(link.Parent):
 				m := s.match(ctx, link)
 				links, total = append(links, link), match{total.rows + m.rows, total.found + m.found}
-			case link != nil && patient && !s.placed(link.Parent) && !s.ofPeople(link.Parent):
+			case link != nil && mayWait && !s.placed(link.Parent) && !s.ofPeople(link.Parent):
 				return false
 			default:
 				staying = append(staying, value)
@@ -233,7 +233,7 @@ func (s *survey) byType(ctx context.Context, t *schema.Table, patient bool, expe
 		}
 		if len(links) == 0 {
 			s.notes[t] = fmt.Sprintf("polymorphic, and no row's %s names a table that moves", schema.Shown(kind.Name))
-			if !patient && s.isEmpty(ctx, t) {
+			if !mayWait && s.isEmpty(ctx, t) {
 				s.decisions[t] = fmt.Sprintf("it has no rows that show the values of %s, so it gets no rule. Once it has rows, check proposes one", schema.Shown(kind.Name))
 			}
 			continue

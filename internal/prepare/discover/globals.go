@@ -9,6 +9,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
@@ -16,7 +17,7 @@ const ignoreLine = "ignore = true"
 
 // placeGlobals places the tables that belong to no tenant, and that tenants refer to.
 func (s *survey) placeGlobals(ctx context.Context) {
-	moving := slices.DeleteFunc(slices.Clone(s.tables), func(t *schema.Table) bool { return !s.moves(t) })
+	moving := seq.Filter(s.tables, s.moves)
 	for _, t := range s.tables {
 		if !s.placed(t) && s.ofPeople(t) {
 			s.placeHome(ctx, t, "users belong to no one tenant, and keep changing")

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // ActiveStorage's attachments get rows of these types with the first thumbnail or preview.
@@ -15,7 +16,7 @@ var activeStorageTypes = []string{"ActiveStorage::Blob", "ActiveStorage::Variant
 func (s *survey) placeOwned(ctx context.Context) {
 	var owners []*schema.Table
 	for _, t := range s.tables {
-		keys := slices.DeleteFunc(slices.Clone(t.ReferencedBy), func(fk *schema.ForeignKey) bool { return !s.moves(fk.Child.Root()) })
+		keys := seq.Filter(t.ReferencedBy, func(fk *schema.ForeignKey) bool { return s.moves(fk.Child.Root()) })
 		isBlobs := t.Name.Object == "active_storage_blobs"
 		// cleanup deletes such rows, so a sample is not evidence enough: a unique index must say that each has one owner.
 		if s.placed(t) || s.ofPeople(t) || len(keys) == 0 || !isBlobs && slices.ContainsFunc(keys, mayRepeat) {

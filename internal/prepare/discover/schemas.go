@@ -13,6 +13,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Tenants may be at different migrations, so the definitions of this many schemas are read. Of the others only the tables' names are.
@@ -56,10 +57,7 @@ type alikeSchemas struct {
 func findAlike(shapes []shape) (best alikeSchemas) {
 	const models = 20
 	for _, model := range shapes[:min(len(shapes), models)] {
-		known := map[string]bool{}
-		for _, table := range model.own() {
-			known[table] = true
-		}
+		known := seq.Set(model.own())
 		var group alikeSchemas
 		for _, sh := range shapes {
 			own := sh.own()

@@ -21,8 +21,8 @@ type serverFacts struct {
 	obstacles []string
 }
 
-// askServers takes a further server that does not answer for an obstacle, since it may be yet to be set up.
-// A single server stands for those that will come.
+// askServers fails only if the first server does not answer. Any other is listed as an obstacle, since it may not be set up yet.
+// If there is only one server, it is also asked what a future subscriber would be allowed.
 func askServers(ctx context.Context, servers []config.Server) (serverFacts, error) {
 	facts := serverFacts{filled: map[schema.Name]string{}}
 	for i, server := range servers {

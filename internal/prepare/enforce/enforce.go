@@ -46,7 +46,7 @@ func privilegesOf(functions ...string) string {
 	return privileges("proname = ANY (" + pg.Literal(pg.TextArray(functions)) + "::name[])")
 }
 
-// reviewPrivileges follows changes to triggers, since a function that has lost one may no longer be needed by that table's owner.
+// reviewPrivileges must run after triggers have changed, since a function that has lost one may no longer be needed by that table's owner.
 func reviewPrivileges(ctx context.Context, db *pgxpool.Pool) error {
 	return pg.ExecWithShortLock(ctx, db, pg.OwnSchema, oneAtATime+allPrivileges)
 }
@@ -119,7 +119,8 @@ func On(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) error {
 	return pg.ExecWithShortLock(ctx, db, pg.OwnSchema, `UPDATE bucketshift.shard SET enforced = true WHERE NOT enforced`)
 }
 
-// So many tables of one bucket get their trigger in one transaction, unless one of them is busy. Any other table gets its own.
+// Where buckets are whole tables, this many get their trigger in one transaction, unless one of them is busy.
+// Otherwise each table has a transaction of its own.
 const tablesAtOnce = 20
 
 // cover gives some of a layout's tables the triggers that they lack.
@@ -165,7 +166,7 @@ func (i Installed) script(tables []*schema.Table) string {
 	return oneAtATime + strings.Join(slices.Compact(functions), "") + triggers + privilegesOf(names...)
 }
 
-// Off removes the guard triggers, but for those of the tables that are to keep them.
+// Off removes the guard triggers from all tables but those in keeping.
 func Off(ctx context.Context, db *pgxpool.Pool, keeping map[schema.Name]bool) error {
 	if err := pg.ExecWithShortLock(ctx, db, pg.OwnSchema, `UPDATE bucketshift.shard SET enforced = false WHERE enforced`); err != nil {
 		return err
@@ -173,8 +174,16 @@ func Off(ctx context.Context, db *pgxpool.Pool, keeping map[schema.Name]bool) er
 	return remove(ctx, db, Triggers, func(name schema.Name) bool { return !keeping[name] })
 }
 
-// Release removes the guard triggers from tables that the configuration has since made ignored, shared, or at home on this shard.
-func Release(ctx context.Context, db *pgxpool.Pool, shard string, layout *schema.Layout) error {
+// Update covers every table, if enforce is on or is to be turned on. It also removes the guard triggers from
+// tables that the configuration has since made ignored, shared, or at home on this shard.
+func Update(ctx context.Context, db *pgxpool.Pool, shard string, layout *schema.Layout, turnOn bool) error {
+	installed, err := Read(ctx, db, layout)
+	if err == nil && (installed.On || turnOn) {
+		err = On(ctx, db, layout)
+	}
+	if err != nil {
+		return err
+	}
 	released := func(t *schema.Table) bool {
 		return t != nil && (t.Role == schema.Ignored && t.WholeIn == "" || t.Role == schema.Shared || t.Home == shard)
 	}

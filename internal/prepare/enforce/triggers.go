@@ -27,7 +27,7 @@ type trigger struct {
 	name, events, when string
 	after, atCommit    bool
 	forStatements      bool
-	originOnly         bool // it lets a subscription write
+	originOnly         bool // it is not ENABLE ALWAYS, and so lets a subscription write
 	function           function
 }
 

@@ -42,12 +42,7 @@ func Script(lacks ...Lack) string {
 // Ask queues the question what the batch's role lacks.
 func Ask(batch *pgx.Batch, layout *schema.Layout, use Use, each func(Lack)) {
 	var referred []uint32
-	published := slices.Clone(layout.Moving)
-	for _, t := range layout.Shared {
-		if t.Owned {
-			published = append(published, t)
-		}
-	}
+	published := slices.Concat(layout.Moving, seq.Filter(layout.Shared, func(t *schema.Table) bool { return t.Owned }))
 	for _, t := range published {
 		for _, fk := range t.ReferencedBy {
 			referred = append(referred, fk.Child.OID)

@@ -142,7 +142,7 @@ func (c *checker) read(ctx context.Context, name string) (s *side, err error) {
 	if s.layout, err = c.cluster.Layout(ctx, s.Shard, c.buckets...); err != nil || !s.layout.WholeTables() {
 		return s, err
 	}
-	s.layout.Foresee()
+	s.layout.AssumeCreated()
 	s.triggers, err = enforce.Read(ctx, s.DB, s.layout)
 	return s, err
 }

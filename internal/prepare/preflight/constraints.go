@@ -73,7 +73,8 @@ func (all constraints) like(id string, k constraint) (constraint, bool) {
 	return constraint{}, false
 }
 
-// askConstraints queues the reading of those of the moving and shared tables. It comes last in a batch, since it commits to free its locks.
+// askConstraints queues the query for the constraints of the moving and shared tables.
+// It comes last in a batch, since it commits to free its locks.
 func (s *side) askConstraints() {
 	s.constraints = constraints{}
 	for _, tables := range copier.BundleTables(slices.Concat(s.layout.Moving, s.layout.SourceOnly, s.layout.Shared)) {

@@ -66,8 +66,8 @@ var willSee = map[config.Sees]string{
 	config.Marked:      "the copy of a bucket and its cleanup, unless it drops the transactions whose origin begins with bucketshift_",
 }
 
-// bystanders warns of replication and backups that know nothing of bucketshift.
-func (c *checker) bystanders(ctx context.Context, s *side) error {
+// backupsAndPublications warns of replication and backups that know nothing of bucketshift.
+func (c *checker) backupsAndPublications(ctx context.Context, s *side) error {
 	if s.triggers.On {
 		c.add(Info, s.Name, found("the guard triggers call functions in the bucketshift schema, so they do not restore from a dump without it (pg_dump -N, -n or -t)").
 			Then("dump the bucketshift schema too; or restore without stopping at errors, since only those triggers fail, and run: bucketshift init && bucketshift enforce on"))
@@ -79,7 +79,7 @@ func (c *checker) bystanders(ctx context.Context, s *side) error {
 	return err
 }
 
-// subscriptions refuses those that write into a moving table. They pass no guard, and do not follow a bucket.
+// subscriptions refuses the subscriptions that write into a moving table. They pass no guard, and do not follow a bucket.
 func (c *checker) subscriptions(s *side) {
 	s.withState.Add(`
 		SELECT quote_ident(subname), string_agg(srrelid::regclass::text, E'\n' ORDER BY srrelid::regclass::text)

@@ -201,7 +201,7 @@ func (c *checker) asEither(ctx context.Context, s *side) {
 	c.locks(s)
 	c.standbys(s)
 	c.subscriptions(s)
-	c.run(s.Name, c.bystanders(ctx, s))
+	c.run(s.Name, c.backupsAndPublications(ctx, s))
 }
 
 func (c *checker) between(ctx context.Context, source, target *side) {
@@ -217,7 +217,7 @@ func (c *checker) pair(source, target *side) {
 	c.add(Error, target.Name, source.layout.Problems[own:]...)
 }
 
-// hooks looks for their programs. It is only a warning where the driver may be on another machine.
+// hooks checks that the hooks' programs exist. A missing one is only a warning where the driver may be on another machine.
 func (c *checker) hooks(shard string, elsewhere bool) {
 	level := Error
 	if elsewhere {

@@ -20,7 +20,7 @@ const (
 	pageBytes = 4 << 20
 )
 
-// values is rows that outlive their pipeline.
+// values is copies of rows, which stay valid after their pipeline has read on.
 type values []pipeline.Row
 
 func (v *values) add(row pipeline.Row) (bytes int) {
@@ -47,8 +47,8 @@ type probe struct {
 	args  []pipeline.Arg
 	ask   string             // takes the values as schema.Unnest does; without it, found gets the source's rows
 	found func(pipeline.Row) // for each row of the answer
-	// enough ends the asking at the first row that is found.
-	enough, over bool
+	// firstOnly stops the probe at the first row that is found, and done says that it has stopped.
+	firstOnly, done bool
 	// unpinned asks under the database's own settings, as its checks would run.
 	unpinned bool
 
@@ -59,16 +59,16 @@ type probe struct {
 func (p *probe) String() string { return p.table.String() }
 
 func (p *probe) note(row pipeline.Row) {
-	if !p.over {
+	if !p.done {
 		p.found(row)
-		p.over = p.enough
+		p.done = p.firstOnly
 	}
 }
 
 // probe runs probes, in one pipeline to each shard for as many tables as may be locked at once, and one more for each full page.
 func (e *examiner) probe(ctx context.Context, probes []*probe) error {
 	ask := func(f *schema.Reads, p *probe) {
-		if len(p.page) == 0 || p.over {
+		if len(p.page) == 0 || p.done {
 			return
 		}
 		if p.unpinned {
@@ -79,7 +79,7 @@ func (e *examiner) probe(ctx context.Context, probes []*probe) error {
 	for _, some := range copier.Bundle(probes, func(p *probe) copier.Piece { return copier.Piece{Range: schema.Range{Table: p.table}} }) {
 		err := e.send(ctx, e.source.DB, some, func(f *schema.Reads, p *probe) {
 			f.Once(p.read, p.args...).About(p).Scan(func(row pipeline.Row) error {
-				if p.ask == "" || p.over {
+				if p.ask == "" || p.done {
 					p.note(row)
 					return nil
 				}
@@ -128,6 +128,6 @@ func (e *examiner) send(ctx context.Context, db *pgxpool.Pool, probes []*probe, 
 		default:
 			return err
 		}
-		probes[i].over, probes = true, probes[i+1:]
+		probes[i].done, probes = true, probes[i+1:]
 	}
 }

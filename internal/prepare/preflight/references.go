@@ -28,7 +28,7 @@ type wanted struct {
 	values values
 }
 
-// references holds each foreign key of the arriving rows against the target.
+// references checks each foreign key of the arriving rows on the target.
 func (e *examiner) references(a arriving) (probes []*probe) {
 	for _, fk := range a.table.References {
 		if slices.Contains(a.table.Named(fk.Columns), nil) {
@@ -60,7 +60,7 @@ func (e *examiner) references(a arriving) (probes []*probe) {
 			}
 			if fk.Valid || a.fetched {
 				p := e.lacking(a, fk, where, func(row pipeline.Row) { e.outside(a, fk, row) })
-				p.enough, probes = true, append(probes, p)
+				p.firstOnly, probes = true, append(probes, p)
 			}
 		}
 		if e.request.Thorough && (fk.TargetOnly || fk.Parent.Role == schema.Home) && fk.Valid && e.source.layout.Table(fk.Parent.ID()) == fk.Parent && fk.Parent.Role != schema.Shared {
@@ -76,7 +76,7 @@ func (e *examiner) references(a arriving) (probes []*probe) {
 	return probes
 }
 
-// shared finds the shared rows that would be fetched, and holds those that are on the target already against the source's.
+// shared finds the shared rows that would be fetched, and compares those that the target has already with the source's.
 func (e *examiner) shared(a arriving, fk *schema.ForeignKey, where string) []*probe {
 	probes := []*probe{e.lacking(a, fk, where, func(row pipeline.Row) { e.want(fk, row) })}
 	if !a.fetched && e.occupied[fk.Parent] {
@@ -161,7 +161,7 @@ func (e *examiner) outside(a arriving, fk *schema.ForeignKey, row pipeline.Row) 
 // would hold the source too, or one to a home table, whose deletes fire no cascade here.
 func (e *examiner) danglesHere(a arriving, fk *schema.ForeignKey) *probe {
 	return &probe{
-		table: a.table, args: a.args, enough: true,
+		table: a.table, args: a.args, firstOnly: true,
 		read: fmt.Sprintf("SELECT %s FROM %s t WHERE %s AND %s", schema.Select("t", a.table.Named(fk.Columns)), a.table.From(), a.where, fk.Dangles("t")),
 		found: func(row pipeline.Row) {
 			e.add(Error, e.source.Name, found("%s refers by %s to %s of %s, which %s lacks", a.table, schema.Shown(fk.Name),
@@ -180,7 +180,7 @@ func (e *examiner) drifted(a arriving, fk *schema.ForeignKey, where string) *pro
 		level, option, remedy = Warning, "", refusal.Advise("make them equal, unless they stand for the same things")
 	}
 	return &probe{
-		table: t, enough: true,
+		table: t, firstOnly: true,
 		read: fmt.Sprintf("SELECT %s, %s FROM %s t WHERE (%[1]s) IN (SELECT %[4]s FROM %s t WHERE %s)",
 			schema.Select("t", key), hashes, t.From(), schema.Select("t", a.table.Named(fk.Columns)), a.table.From(), where),
 		ask: fmt.Sprintf("SELECT k.xmin, %s, %s FROM %s JOIN %s t ON %s WHERE k.xmin <> %[1]s AND NOT %[6]s LIMIT 1", hashes, schema.Select("k", key),
@@ -212,7 +212,7 @@ func (e *examiner) referrers(t *schema.Table) (probes []*probe) {
 		if read == "" || fk.Child.Role == schema.Unrelated && !fk.Child.IsPartition {
 			continue
 		}
-		probes = append(probes, &probe{table: t, read: read, enough: true, found: func(pipeline.Row) {
+		probes = append(probes, &probe{table: t, read: read, firstOnly: true, found: func(pipeline.Row) {
 			e.add(Warning, e.source.Name, found("%s of %s refers into the bucket from rows that stay, so cleanup would refuse to delete the old copy",
 				schema.Shown(fk.Name), fk.Child).Then("delete those rows or clear their reference, before the cleanup"))
 		}})
@@ -228,7 +228,7 @@ func (e *examiner) orphans(a arriving) (probes []*probe) {
 		}
 		key := a.table.Named(link.ParentColumns)
 		probes = append(probes, &probe{
-			table: link.Child, enough: true,
+			table: link.Child, firstOnly: true,
 			read: fmt.Sprintf("SELECT %s FROM %s t WHERE %s", schema.Select("t", key), a.table.From(), a.where),
 			ask: fmt.Sprintf("SELECT %s FROM %s, %s c WHERE %s AND %s LIMIT 1",
 				schema.Select("c", link.Child.Named(link.Columns)), schema.Unnest("k", key), link.Child.From(), link.On("c", "k"), link.Dangles("c")),
@@ -254,7 +254,7 @@ func (e *examiner) parentless(t *schema.Table) (probes []*probe) {
 			continue
 		}
 		probes = append(probes, &probe{
-			table: t, enough: true,
+			table: t, firstOnly: true,
 			read: fmt.Sprintf("SELECT FROM %s c JOIN %s p ON %s WHERE %s AND %s LIMIT 1",
 				t.From(), fk.Parent.From(), fk.On("c", "p"), t.Undecided("c"), e.scope.Where(fk.Parent, "p")),
 			found: func(pipeline.Row) {

@@ -104,7 +104,8 @@ func (e *examiner) constraints(a arriving) (probes []*probe) {
 	return slices.DeleteFunc(probes, func(p *probe) bool { return p == nil })
 }
 
-// mayClash reports whether the target has rows of t that can be told from the bucket's. During a copy, a follower's may be there before their parents.
+// mayClash reports whether the target has rows of t that can be told from the bucket's own.
+// During a copy a follower's rows cannot, since they may arrive before their parents.
 func (e *examiner) mayClash(t *schema.Table) bool {
 	return e.occupied[t] && (t.Follows == nil || !e.request.Started)
 }
@@ -171,7 +172,7 @@ func (e *examiner) clashThere(a arriving, k constraint) *probe {
 		others = "NOT " + e.scope.Filter(t, "t") + " AND NOT " + shared.Replaceable(t, e.source.layout, e.scope, pg.Literal(e.source.Name))
 	}
 	return &probe{
-		table: t, args: a.args, enough: true,
+		table: t, args: a.args, firstOnly: true,
 		read: fmt.Sprintf("SELECT %s FROM %s t WHERE %s", schema.Select("t", columns), t.From(), a.where),
 		ask: fmt.Sprintf("SELECT r.* FROM (SELECT %s FROM %s WHERE %s) r, LATERAL (SELECT FROM %s t WHERE %s AND %[3]s AND %[6]s LIMIT 1) other LIMIT 1",
 			k.entries(), schema.Unnest("t", columns), k.applies(), t.From(), k.clashes("r", func(i int) string { return k.Expressions[i] }), others),
@@ -182,7 +183,7 @@ func (e *examiner) clashThere(a arriving, k constraint) *probe {
 	}
 }
 
-// clashWithin finds two arriving rows that only the source lets stand side by side.
+// clashWithin finds two arriving rows that conflict under a constraint which only the target enforces.
 func (e *examiner) clashWithin(a arriving, k constraint) *probe {
 	if k.Within != "" && e.source.layout.Table(k.On.SQL()) == nil && strings.Contains(k.Within, "satisfies_hash_partition") {
 		return nil // the condition names the target's own table
@@ -194,7 +195,7 @@ func (e *examiner) clashWithin(a arriving, k constraint) *probe {
 		local.Within, where = "", where+within(k.On)
 	}
 	return &probe{
-		table: a.table, args: a.args, enough: true,
+		table: a.table, args: a.args, firstOnly: true,
 		read: fmt.Sprintf("WITH r AS MATERIALIZED (SELECT %s, row_number() OVER () AS n FROM %s t WHERE %s AND %s) SELECT a.* FROM r a JOIN r b ON a.n < b.n AND %s LIMIT 1",
 			k.entries(), a.table.From(), where, local.applies(), local.clashes("a", func(i int) string { return fmt.Sprintf("b.e%d", i) })),
 		found: func(row pipeline.Row) {
@@ -209,7 +210,7 @@ func within(partition schema.Name) string {
 	return fmt.Sprintf(" AND t.tableoid IN (SELECT relid FROM pg_partition_tree(to_regclass(%s)))", pg.Literal(partition.SQL()))
 }
 
-// broken finds a row that fails a check on the target. notValid says that the source has it too, and has not held its old rows to it.
+// broken finds a row that fails a check on the target. notValid says that the source has the constraint as NOT VALID.
 func (e *examiner) broken(a arriving, k constraint, notValid bool) *probe {
 	t, read := a.table, k.columnsOf(a.table)
 	sent := read
@@ -226,7 +227,7 @@ func (e *examiner) broken(a arriving, k constraint, notValid bool) *probe {
 		read, sent = t.Columns[:1], t.Columns[:1]
 	}
 	return &probe{
-		table: t, args: a.args, enough: true, unpinned: true,
+		table: t, args: a.args, firstOnly: true, unpinned: true,
 		read: fmt.Sprintf("SELECT %s FROM %s t WHERE %s", schema.Select("t", slices.Concat(naming, read)), t.From(), a.where),
 		ask: fmt.Sprintf("SELECT %s FROM %s WHERE %s AND (%s) IS FALSE LIMIT 1",
 			schema.Select("t", key), schema.Unnest("t", slices.Concat(key, sent)), k.applies(), k.Expressions[0]),

@@ -15,6 +15,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/prepare/grants"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // server is what the checks know of a shard, apart from its tables.
@@ -92,7 +93,7 @@ func (c *checker) sourceSettings(s *side, hasSlot bool) {
 	}
 }
 
-// transactions warns of those that the making of the slot would wait for.
+// transactions warns of open transactions, since creating the replication slot would wait for them.
 func (c *checker) transactions(s *side) {
 	if !s.SeesAll {
 		c.add(Warning, s.Name, found("the role cannot see how old other roles' transactions are, nor how far standbys lag").
@@ -148,7 +149,7 @@ func (c *checker) connections(s *side) {
 
 // locks refuses a table that cannot move partition by partition, and whose locks could crowd the application's out of the lock table.
 func (c *checker) locks(s *side) {
-	wide := slices.DeleteFunc(slices.Clone(s.layout.Moving), func(t *schema.Table) bool { return t.Locks() <= schema.MaxLocks })
+	wide := seq.Filter(s.layout.Moving, func(t *schema.Table) bool { return t.Locks() > schema.MaxLocks })
 	// Each worker and the replica may lock them all, in each move that serve runs at once.
 	cfg, needed := c.cluster.Config, 0
 	for _, t := range wide {
@@ -162,8 +163,8 @@ func (c *checker) locks(s *side) {
 
 // virtualColumns refuses where a move cannot have the event trigger of sql/unpublish.sql.
 func (c *checker) virtualColumns(s *side) {
-	full := slices.DeleteFunc(slices.Clone(s.layout.Moving), func(t *schema.Table) bool {
-		return !slices.ContainsFunc(t.Leaves(), (*schema.Table).HasFullIdentity)
+	full := seq.Filter(s.layout.Moving, func(t *schema.Table) bool {
+		return slices.ContainsFunc(t.Leaves(), (*schema.Table).HasFullIdentity)
 	})
 	if len(full) > 0 && !c.cluster.Config.NoVirtualColumns && s.settings.Int("server_version_num") >= 180000 && !s.MayWatchDDL {
 		c.add(Error, s.Name, found("adding a virtual generated column to %s during a move would fail every UPDATE and DELETE of that table until bucketshift "+
@@ -183,7 +184,7 @@ func Unwatchable(ctx context.Context, target *pgxpool.Pool, name string, layout,
 	return s.unwatchable(layout, lacks), err
 }
 
-// unwatchable takes what the role lacks for publishing there.
+// unwatchable is Unwatchable once the server has answered. lacks has the privileges that the role needs to publish there.
 func (s *side) unwatchable(layout *schema.Layout, lacks []grants.Lack) *refusal.Refusal {
 	why := s.undecodable()
 	for _, t := range layout.Moving {

@@ -11,7 +11,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// standby tries the one that a shard names. A move runs without it too.
+// standby tries to read from the shard's entry under [standbys]. A move also runs without it.
 func (c *checker) standby(ctx context.Context, s *side) error {
 	if s.Standby == nil {
 		return nil
@@ -44,7 +44,7 @@ func (c *checker) standby(ctx context.Context, s *side) error {
 	return err
 }
 
-// standbys finds those that a move cannot see the progress of, and the idle slots that it will wait for.
+// standbys finds the standbys whose progress a move cannot see, and the idle slots that it will wait for.
 func (c *checker) standbys(s *side) {
 	pg.Each(s.batch.Queue(`SELECT DISTINCT name FROM bucketshift.streaming_standbys() WHERE flushed IS NULL`), func(hidden struct{ Name string }) {
 		c.add(Warning, s.Name, found("the role cannot see the position of standby %s, so a cutover or a cleanup will wait for it", refusal.Arg(hidden.Name)).

@@ -14,7 +14,6 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/config"
-	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/pg/pipeline"
 	"github.com/bucketshift/bucketshift/internal/prepare/discover"
 	"github.com/bucketshift/bucketshift/internal/refusal"
@@ -54,10 +53,10 @@ func unruled(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) (fill
 }
 
 func namesOf(tables []*schema.Table) string {
-	return pg.List(tables, ", ", func(_ int, t *schema.Table) string { return t.String() })
+	return strings.Join(seq.Map(tables, (*schema.Table).String), ", ")
 }
 
-// unplaced says what a table lacks that nothing says anything about.
+// unplaced says, for a message, what an unclassified table lacks.
 func unplaced(wholeTables bool) string {
 	if wholeTables {
 		return "neither a bucket nor a rule"
@@ -106,7 +105,7 @@ func StayingBehind(ctx context.Context, cl *cluster.Cluster) string {
 	return stayBehind(cl.Space.WholeTables(), strings.Join(all, ", ")).Problem + "; no bucket can leave a shard where one has rows, and bucketshift check proposes a rule for each"
 }
 
-// staying refuses the tables that have rows and no rule, but for those that another finding has a rule for.
+// staying refuses the tables that have rows and no rule, unless another finding proposes their rule already.
 func (c *checker) staying(ctx context.Context, s *side) error {
 	c.run(s.Name, c.parentlessRows(ctx, s))
 	filled, empty, err := unruled(ctx, s.DB, s.layout)

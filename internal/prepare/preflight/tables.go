@@ -39,7 +39,8 @@ func (u *unindexed) add(name, remedy string) {
 	u.names, u.remedies = seq.AppendNew(u.names, name), seq.AppendNew(u.remedies, remedy)
 }
 
-// warnOf queues one warning for all the tables that the answers before it in the batch have added. problem takes their names.
+// warnOf queues an empty query, so that it warns once, after the batch's earlier answers have added their tables to u.
+// problem is a format that takes their names.
 func (c *checker) warnOf(s *side, u *unindexed, problem, lead string) {
 	pg.Each(s.batch.Queue("SELECT true"), func(yes) {
 		if u.names != nil {

@@ -30,7 +30,7 @@ func Copy(ctx context.Context, model *State, target Shard, bare bool) (Copied, e
 	if err := c.read(ctx, target); err != nil {
 		return Copied{}, err
 	}
-	obstacles, err := c.foresee(ctx)
+	obstacles, err := c.findObstacles(ctx)
 	if err != nil || obstacles != nil {
 		return Copied{Obstacles: obstacles}, err
 	}
@@ -62,7 +62,7 @@ func Copy(ctx context.Context, model *State, target Shard, bare bool) (Copied, e
 			obstacles = closed
 		}
 	}
-	left := slices.DeleteFunc(slices.Clone(c.differences), func(d Difference) bool { return d.Weight != Blocking || d.Implied })
+	left := seq.Filter(c.differences, func(d Difference) bool { return d.Weight == Blocking && !d.Implied })
 	return Copied{Brought: c.brought, Obstacles: append(obstacles, c.impossible()...), Left: left}, nil
 }
 
@@ -120,7 +120,7 @@ func (c *copier) round(ctx context.Context, stages []stage) error {
 		return err
 	}
 	for _, now := range stages {
-		due := slices.DeleteFunc(slices.Clone(c.differences), func(d Difference) bool { return !c.due(d, now, inUse) })
+		due := seq.Filter(c.differences, func(d Difference) bool { return c.due(d, now, inUse) })
 		if now == schemas || now == objects {
 			err = c.addObjects(ctx, due, now == objects)
 		} else {

@@ -32,17 +32,13 @@ func (s *State) hasRole(role string, model *State) bool {
 
 // neededRoles finds the roles that own or may use something here, and their members, as which the application may log in.
 func (s *State) neededRoles() map[string]bool {
-	needed := map[string]bool{"pg_read_all_data": true, "pg_write_all_data": true}
-	for _, role := range s.definitions.Roles() {
-		needed[role] = true
-	}
+	roles := append(s.definitions.Roles(), "pg_read_all_data", "pg_write_all_data")
 	for _, f := range s.facts {
 		if f.Kind == "privileges" {
-			for _, role := range f.Roles {
-				needed[role] = true
-			}
+			roles = append(roles, f.Roles...)
 		}
 	}
+	needed := seq.Set(roles)
 	for more := true; more; {
 		more = false
 		for _, f := range s.facts {

@@ -54,7 +54,8 @@ func (s *State) compareObjects(other *State, buckets []string) (differences []Di
 
 func stays(t *schema.Table) bool { return t.Role == schema.Unrelated || t.Role == schema.Ignored }
 
-// intrusive leaves out constraints, against which a move holds the bucket's rows, and grants, which take nothing away.
+// intrusive reports whether an object that only one shard has changes what statements do there. Constraints do not count,
+// since a move checks the bucket's rows against them, and nor do grants, which take nothing away.
 func intrusive(o ddl.Difference) bool {
 	switch {
 	case o.Otherwise, o.RootMissing:
@@ -65,7 +66,7 @@ func intrusive(o ddl.Difference) bool {
 	return slices.Contains([]ddl.Kind{ddl.Trigger, ddl.Rule, ddl.State, ddl.Policy, ddl.Setting}, o.Kind)
 }
 
-// weigh takes the source's table that the object belongs to, or nil.
+// weigh says how much a difference matters. t is the source's table that the object belongs to, or nil.
 func (s *State) weigh(o ddl.Difference, t *schema.Table, other *State) Weight {
 	tableMissing := t != nil && other.Layout.Table(t.ID()) == nil
 	switch {
@@ -126,7 +127,7 @@ func (s *State) compareColumns(table Difference, t *schema.Table, other *State) 
 	for _, c := range t.Columns {
 		theirs := other.Layout.Table(t.ID()).Column(c.Name)
 		d := table
-		d.ID, d.stage = fmt.Sprintf("column %s.%s", t, schema.Shown(c.Name)), byHand
+		d.ID, d.stage = fmt.Sprintf("column %s.%s", t, schema.ShownAfterDot(c.Name)), byHand
 		switch {
 		case theirs == nil:
 			d.Otherwise, d.Remedy = false, fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s %s;", t.Name.SQL(), pg.Ident(c.Name), c.Type)
@@ -160,8 +161,8 @@ func (s *State) weighSequences(buckets []string) func(*ddl.Object) Weight {
 		return o.ID[:at[2]] + "*" + o.ID[at[3]:], slices.ContainsFunc(buckets, func(bucket string) bool { return schema.Squash(bucket) == key })
 	}
 	sizes, hasOurs := map[string]int{}, map[string]bool{}
-	for i := range s.definitions.Objects {
-		if name, ours := family(&s.definitions.Objects[i]); name != "" {
+	for _, o := range s.definitions.Objects {
+		if name, ours := family(o); name != "" {
 			sizes[name], hasOurs[name] = sizes[name]+1, hasOurs[name] || ours
 		}
 	}

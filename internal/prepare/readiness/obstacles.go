@@ -15,9 +15,9 @@ import (
 // Obstacle is why Copy cannot bring something. Its remedy is SQL for a superuser on the target, or a comment.
 type Obstacle struct{ Problem, Remedy string }
 
-// foresee finds the obstacles that would leave objects with the wrong owner, or fail most of them. It changes nothing.
+// findObstacles looks for what would leave objects with the wrong owner, or fail most of them. It changes nothing.
 // If there are any it adds the others that it can tell, so that one refusal has them all.
-func (c *copier) foresee(ctx context.Context) (obstacles []Obstacle, err error) {
+func (c *copier) findObstacles(ctx context.Context) (obstacles []Obstacle, err error) {
 	var owners, absent []string
 	var missing []Difference // extensions
 	var likely []Obstacle
@@ -130,7 +130,7 @@ func (c *copier) impossible() (obstacles []Obstacle) {
 	return obstacles
 }
 
-// refusals has the server's answers, without those for which a move would not be refused.
+// refusals lists the errors that the server has returned, except for objects whose absence would not refuse a move.
 func (c *copier) refusals() (obstacles []Obstacle) {
 	for _, d := range c.differences {
 		answer := c.refused[d.ID]
@@ -146,7 +146,7 @@ func (c *copier) refusals() (obstacles []Obstacle) {
 	return obstacles
 }
 
-// isTablePart reports whether a difference is light only because another check names the whole table as missing.
+// isTablePart reports whether a difference is Harmless only because another check names the whole table as missing.
 func (c *copier) isTablePart(d Difference) bool {
 	if d.object == nil || d.object.Kind != ddl.Table {
 		return false

@@ -1,6 +1,7 @@
 package readiness
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -16,8 +17,8 @@ import (
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-// listedTable is one whose rows are configuration: an extension's, or a framework's table of migrations.
-type listedTable struct {
+// configTable is a table whose rows are configuration: an extension's, or a framework's table of migrations.
+type configTable struct {
 	Name, Bare, Extension string
 	Condition             string // a WHERE clause that leaves out the rows which the extension comes with
 	Grant                 string // what the role needs before it may read all rows, or ""
@@ -32,7 +33,8 @@ type row map[string]json.RawMessage
 // No more rows of one table are read.
 const maxRows = 100_000
 
-// These are no configuration, though a dump has them. TimescaleDB's describe one server's chunks.
+// tablesSQL lists the extensions' configuration tables, and the tables in $1. It leaves out those that a dump
+// includes although they describe one server, such as TimescaleDB's list of chunks.
 const tablesSQL = `
 	SELECT json_build_object('name', c.oid::regclass::text, 'bare', relname, 'extension', extname, 'condition', condition,
 	         'grant', CASE WHEN NOT has_schema_privilege(relnamespace, 'USAGE') OR NOT has_table_privilege(c.oid, 'SELECT')
@@ -60,7 +62,7 @@ func (s *State) askTables(p *pipeline.Pipeline) {
 		return t.MigrationKey() == nil || t.WholeIn != "" || t.Role != schema.Ignored && t.Role != schema.Unrelated
 	})
 	p.Add(tablesSQL, pipeline.Text(pg.OIDArray(schema.OIDs(logs)))).Scan(func(r pipeline.Row) error {
-		t := &listedTable{rows: map[string]row{}, migrations: r[1] != nil}
+		t := &configTable{rows: map[string]row{}, migrations: r[1] != nil}
 		if err := json.Unmarshal(r[0], t); err != nil {
 			return err
 		}
@@ -80,7 +82,7 @@ func (s *State) askTables(p *pipeline.Pipeline) {
 	})
 }
 
-func (t *listedTable) id() string { return "rows of " + t.Name }
+func (t *configTable) id() string { return "rows of " + t.Name }
 
 func (s *State) readRows(ctx context.Context) error {
 	var p pipeline.Pipeline
@@ -110,7 +112,7 @@ func (r row) text(column string) (text string) {
 	return text
 }
 
-func (t *listedTable) keyOf(r row) string {
+func (t *configTable) keyOf(r row) string {
 	key := pg.List(t.Key, ", ", func(_ int, column string) string { return r.text(column) })
 	if t.Extension == "pg_cron" && r.text("jobname") == "" { // its command may hold a secret
 		key = fmt.Sprintf("%s %.4x%s", r.text("schedule"), sha256.Sum256(r["command"]), key)
@@ -119,8 +121,8 @@ func (t *listedTable) keyOf(r row) string {
 }
 
 // insert is the statements that give rows to the other shard's table.
-func (t *listedTable) insert(theirs *listedTable, rows ...row) []string {
-	columns := slices.DeleteFunc(slices.Clone(t.Columns), func(c string) bool { return !slices.Contains(theirs.Columns, c) })
+func (t *configTable) insert(theirs *configTable, rows ...row) []string {
+	columns := seq.Filter(t.Columns, func(c string) bool { return slices.Contains(theirs.Columns, c) })
 	names := pg.Idents(columns)
 	values := names
 	if t.Extension == "pg_cron" { // the default is NULL over a socket
@@ -140,10 +142,7 @@ func (t *listedTable) insert(theirs *listedTable, rows ...row) []string {
 
 func (s *State) compareRows(other *State) (differences []Difference) {
 	for _, t := range s.tables {
-		theirs := &listedTable{Columns: t.Columns}
-		if i := slices.IndexFunc(other.tables, func(o *listedTable) bool { return o.Name == t.Name }); i >= 0 {
-			theirs = other.tables[i]
-		}
+		theirs := cmp.Or(seq.Find(other.tables, func(o *configTable) bool { return o.Name == t.Name }), &configTable{Columns: t.Columns})
 		switch {
 		case t.Grant != "" || theirs.Grant != "": // Unreadable names it
 		case t.migrations:
@@ -166,8 +165,8 @@ func (s *State) Unreadable() (causes []*refusal.Refusal) {
 	return causes
 }
 
-// compareMigrations brings them only to an empty table. Anywhere else a missing row is a migration that has yet to run.
-func (t *listedTable) compareMigrations(theirs *listedTable, shard string) []Difference {
+// compareMigrations offers to copy the rows only into an empty table. Otherwise a missing row is a migration that has yet to run.
+func (t *configTable) compareMigrations(theirs *configTable, shard string) []Difference {
 	keys := slices.Sorted(maps.Keys(t.rows))
 	missing := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return theirs.rows[key] != nil })
 	if len(missing) == 0 {
@@ -185,7 +184,7 @@ func (t *listedTable) compareMigrations(theirs *listedTable, shard string) []Dif
 	return []Difference{d}
 }
 
-func (s *State) compareConfiguration(t, theirs *listedTable, other *State) (differences []Difference) {
+func (s *State) compareConfiguration(t, theirs *configTable, other *State) (differences []Difference) {
 	for _, key := range slices.Sorted(maps.Keys(t.rows)) {
 		ours, their := t.rows[key], theirs.rows[key]
 		differs := func(c string) bool { return slices.Contains(theirs.Columns, c) && string(ours[c]) != string(their[c]) }
@@ -204,7 +203,7 @@ func (s *State) compareConfiguration(t, theirs *listedTable, other *State) (diff
 			d.Remedy = script(d.statements)
 		}
 		if their != nil {
-			d.stage, d.Remedy = byHand, t.replace(ours, their, slices.DeleteFunc(slices.Clone(t.Columns), func(c string) bool { return !differs(c) }), d.Remedy)
+			d.stage, d.Remedy = byHand, t.replace(ours, their, seq.Filter(t.Columns, differs), d.Remedy)
 		}
 		differences = append(differences, d)
 	}
@@ -212,7 +211,7 @@ func (s *State) compareConfiguration(t, theirs *listedTable, other *State) (diff
 }
 
 // replace is the remedy for a row that differs in some columns. insert is the one for a row that is missing.
-func (t *listedTable) replace(ours, theirs row, columns []string, insert string) string {
+func (t *configTable) replace(ours, theirs row, columns []string, insert string) string {
 	key := t.Key
 	if t.Extension == "pg_cron" {
 		key = []string{"jobid"}
@@ -233,12 +232,9 @@ func (s *State) fitPartitionSet(d *Difference, parent string, other *State) bool
 	if t == nil {
 		return false // it is another tenant's
 	}
-	missing := other.Layout.Table(t.ID()) == nil
-	if missing {
-		d.needsTable = true
-	}
+	d.needsTable = other.Layout.Table(t.ID()) == nil
 	if t.WholeIn != "" && t.Role == schema.Ignored {
 		d.Weight = Harmless
 	}
-	return !missing || !t.IsPartition
+	return !d.needsTable || !t.IsPartition
 }

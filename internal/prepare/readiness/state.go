@@ -37,7 +37,7 @@ type State struct {
 	definitions    *ddl.Definitions
 	facts          []fact
 	byID           map[string]fact
-	tables         []*listedTable
+	tables         []*configTable
 }
 
 // Read takes one round trip if the definitions are in the cache, and one more if there are rows to compare.

@@ -8,6 +8,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/prepare/enforce"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // SetEnforced adds or removes the guard triggers on every shard.
@@ -27,13 +28,7 @@ func SetEnforced(ctx context.Context, c *cluster.Cluster, on bool) error {
 // coverAll gives all of a shard's tables their triggers, if enforce is on or is to be turned on.
 func coverAll(ctx context.Context, shard *cluster.Shard, rules config.Tables, turnOn bool) error {
 	return schema.DiscoverEach(ctx, shard.DB, rules, nil, func(layout *schema.Layout) error {
-		if installed, err := enforce.Read(ctx, shard.DB, layout); err != nil || !installed.On && !turnOn {
-			return err
-		}
-		if err := enforce.On(ctx, shard.DB, layout); err != nil {
-			return err
-		}
-		return enforce.Release(ctx, shard.DB, shard.Name, layout)
+		return enforce.Update(ctx, shard.DB, shard.Name, layout, turnOn)
 	})
 }
 
@@ -46,12 +41,8 @@ func vacatedTables(ctx context.Context, shard *cluster.Shard, rules config.Table
 	if err != nil {
 		return nil, err
 	}
-	left, tables := []string{}, map[schema.Name]bool{}
-	for _, g := range guards {
-		if g.State == fence.Moved {
-			left = append(left, g.Bucket)
-		}
-	}
+	left := fence.Buckets(seq.Filter(guards, func(g fence.Guard) bool { return g.State == fence.Moved }))
+	tables := map[schema.Name]bool{}
 	return tables, schema.DiscoverEach(ctx, shard.DB, rules, left, func(layout *schema.Layout) error {
 		for _, t := range layout.Parts() {
 			tables[t.Name] = true

@@ -52,13 +52,16 @@ func arrangeHomes(ctx context.Context, c *cluster.Cluster) error {
 // newHandover gives a handover of home tables what it needs of the catalog, the standbys and enforce.
 func newHandover(c *cluster.Cluster) home.Handover {
 	return home.Handover{
-		Cluster: c.ID, Config: c.Config, Durable: awaitStandbys, Enforce: fitTriggers,
+		Cluster: c.ID, Config: c.Config, Durable: awaitStandbys,
+		Enforce: func(ctx context.Context, m *home.Member) error {
+			return enforce.Update(ctx, m.DB, m.Name, m.Layout, false)
+		},
 		Read:  func(ctx context.Context) ([]*home.Member, error) { return c.HomeMembers(ctx, c.Config.ShardNames()) },
 		Admit: func(ctx context.Context) error { return refuseLiveMoves(ctx, c) },
 	}
 }
 
-// refuseLiveMoves is for a move whose driver has the old rules, and would wait for a home that is none any more.
+// refuseLiveMoves keeps a home from changing under a move. Its driver has the old rules, and would wait for the former home.
 func refuseLiveMoves(ctx context.Context, c *cluster.Cluster) error {
 	var bucket *string
 	if err := c.Catalog.DB.QueryRow(ctx, `SELECT min(bucket) FROM bucketshift.move WHERE live`).Scan(&bucket); err != nil || bucket == nil {
@@ -79,15 +82,4 @@ func awaitStandbys(ctx context.Context, m *home.Member) error {
 	}
 	return refusal.New(refusal.Refused, "a failover could undo the handover of the home tables: it waits for %s", lagging).
 		Then("when that is over, run: bucketshift init")
-}
-
-func fitTriggers(ctx context.Context, m *home.Member) error {
-	installed, err := enforce.Read(ctx, m.DB, m.Layout)
-	if err == nil && installed.On {
-		err = enforce.On(ctx, m.DB, m.Layout)
-	}
-	if err != nil {
-		return err
-	}
-	return enforce.Release(ctx, m.DB, m.Name, m.Layout)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg/platform"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/sql"
 )
 
@@ -52,7 +53,7 @@ func Init(ctx context.Context, cfg *config.Config, options InitOptions) (*cluste
 		}
 	}()
 	for _, server := range cfg.Shards {
-		m, err := join(ctx, server)
+		m, err := connect(ctx, server)
 		if err != nil {
 			return nil, err
 		}
@@ -64,19 +65,19 @@ func Init(ctx context.Context, cfg *config.Config, options InitOptions) (*cluste
 	if err := checkDistinct(ctx, shards); err != nil {
 		return nil, err
 	}
-	holder, err := chooseCatalog(ctx, cfg, shards)
+	catalog, err := chooseCatalog(ctx, cfg, shards)
 	if err != nil {
 		return nil, err
 	}
-	if !slices.Contains(shards, holder) {
-		defer pg.Close(holder.conn)
+	if !slices.Contains(shards, catalog) {
+		defer pg.Close(catalog.conn)
 	}
-	id, err := agree(cfg, shards, holder)
+	id, err := commonIdentity(cfg, shards, catalog)
 	if err != nil {
 		return nil, err
 	}
 	// The catalog first, since it names the cluster for a run that resumes.
-	members := slices.Concat([]*member{holder}, slices.DeleteFunc(slices.Clone(shards), func(m *member) bool { return m == holder }))
+	members := slices.Concat([]*member{catalog}, slices.DeleteFunc(slices.Clone(shards), func(m *member) bool { return m == catalog }))
 	var owners map[string]string
 	writeGuards := register
 	if id.Space.Exhaustive() {
@@ -145,7 +146,7 @@ func Init(ctx context.Context, cfg *config.Config, options InitOptions) (*cluste
 	return c, nil
 }
 
-func join(ctx context.Context, server config.Server) (*member, error) {
+func connect(ctx context.Context, server config.Server) (*member, error) {
 	conn, err := pg.Connect(ctx, server, pg.Use{})
 	if err != nil {
 		return nil, err
@@ -183,8 +184,8 @@ func (m *member) read(ctx context.Context) (err error) {
 	return err
 }
 
-// same reports whether two connections lead to one database. Clones share every identifier, but not their locks.
-func same(ctx context.Context, a, b *pgx.Conn) (bool, error) {
+// sameDatabase reports whether two connections lead to one database. Clones share every identifier, but not their locks.
+func sameDatabase(ctx context.Context, a, b *pgx.Conn) (bool, error) {
 	var free bool
 	err := pgx.BeginFunc(ctx, a, func(tx pgx.Tx) error {
 		key := rand.Text()
@@ -202,7 +203,7 @@ func checkDistinct(ctx context.Context, shards []*member) error {
 			if a.id != nil && b.id != nil && a.id.Name != b.id.Name {
 				continue
 			}
-			if one, err := same(ctx, a.conn, b.conn); err != nil {
+			if one, err := sameDatabase(ctx, a.conn, b.conn); err != nil {
 				return err
 			} else if one {
 				return refusal.New(refusal.Usage, "%s and %s are the same database", b.Name, a.Name).Then("give each shard a database of its own")
@@ -214,17 +215,17 @@ func checkDistinct(ctx context.Context, shards []*member) error {
 
 func chooseCatalog(ctx context.Context, cfg *config.Config, shards []*member) (*member, error) {
 	if cfg.Catalog != nil {
-		holder, err := join(ctx, *cfg.Catalog)
+		catalog, err := connect(ctx, *cfg.Catalog)
 		if err != nil {
 			return nil, err
 		}
 		for _, m := range shards {
-			if one, err := same(ctx, holder.conn, m.conn); err != nil || one {
-				pg.Close(holder.conn)
+			if one, err := sameDatabase(ctx, catalog.conn, m.conn); err != nil || one {
+				pg.Close(catalog.conn)
 				return m, err
 			}
 		}
-		return holder, nil
+		return catalog, nil
 	}
 	for _, m := range shards {
 		if m.id == nil {
@@ -239,13 +240,13 @@ func chooseCatalog(ctx context.Context, cfg *config.Config, shards []*member) (*
 	return shards[0], nil
 }
 
-// agree returns the identity that all members must share.
-func agree(cfg *config.Config, shards []*member, holder *member) (id sql.Identity, err error) {
+// commonIdentity returns the identity that all members must share.
+func commonIdentity(cfg *config.Config, shards []*member, catalog *member) (id sql.Identity, err error) {
 	id.Space.By = cfg.Tables.By
-	if slices.Contains(shards, holder) {
-		id.Catalog = holder.Name
+	if slices.Contains(shards, catalog) {
+		id.Catalog = catalog.Name
 	}
-	for _, m := range append([]*member{holder}, shards...) {
+	for _, m := range append([]*member{catalog}, shards...) {
 		if m.id != nil {
 			if err := m.id.Divided(cfg); err != nil {
 				return id, err
@@ -274,8 +275,8 @@ func agree(cfg *config.Config, shards []*member, holder *member) (id sql.Identit
 		return id, refusal.New(refusal.Usage, "no table on any shard has a column named %s", strings.Join(cfg.Tables.BucketColumns, " or ")).
 			Then("create the application's tables first, or correct bucket_column in %s", cfg.Path)
 	}
-	// It is how the bucket columns store a key, on the shards that have any.
-	for i, m := range slices.DeleteFunc(slices.Clone(shards), func(m *member) bool { return m.layout.Kind == "" }) {
+	// The type modifiers come from the shards that have a bucket column.
+	for i, m := range seq.Filter(shards, func(m *member) bool { return m.layout.Kind != "" }) {
 		if i == 0 {
 			id.Fit = m.layout.Fit
 		}

@@ -14,15 +14,17 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-// A shard that has yet to be altered goes on issuing values. The others start this many of its steps ahead of it.
+// A shard whose sequence has yet to be altered goes on issuing values. The altered ones restart this many steps ahead of it.
 const interleaveHeadroom = 1000
 
 // placedSequence is one shard's copy of a sequence.
 type placedSequence struct {
-	shard *cluster.Shard
-	use   schema.SequenceUse
+	shard  *cluster.Shard
+	use    schema.SequenceUse
+	column string // see filledBy
 	schema.Sequence
 }
 
@@ -50,8 +52,8 @@ func interleave(ctx context.Context, c *cluster.Cluster, n int) error {
 }
 
 // findCopies returns, for each sequence, its copies on all shards.
-func findCopies(ctx context.Context, c *cluster.Cluster) (groups [][]placedSequence, err error) {
-	at := map[string]int{}
+func findCopies(ctx context.Context, c *cluster.Cluster) ([][]placedSequence, error) {
+	var all []placedSequence
 	for _, name := range c.Config.ShardNames() {
 		shard, err := c.Shard(ctx, name)
 		if err != nil {
@@ -66,14 +68,10 @@ func findCopies(ctx context.Context, c *cluster.Cluster) (groups [][]placedSeque
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 		for i, use := range layout.SequenceUses() {
-			column := filledBy(layout, use.Name)
-			if _, known := at[column]; !known {
-				at[column], groups = len(groups), append(groups, nil)
-			}
-			groups[at[column]] = append(groups[at[column]], placedSequence{shard, use, sequences[i]})
+			all = append(all, placedSequence{shard, use, filledBy(layout, use.Name), sequences[i]})
 		}
 	}
-	return groups, nil
+	return seq.Group(all, func(s placedSequence) string { return s.column }), nil
 }
 
 // filledBy names a sequence by a column that it fills. After a table was renamed, its own name can differ between shards.
@@ -153,7 +151,8 @@ func (d direction) ends(s schema.Sequence) (first, last int64) {
 	return min(d.of(s.Min), d.of(s.Max)), max(d.of(s.Min), d.of(s.Max))
 }
 
-// furthest reads the copies again, so that the headroom has to last only for a moment. It leaves out those with a range apart from s's.
+// furthest returns the last value of the copy that has advanced most, among those whose range overlaps that of s.
+// It reads them again, so that the headroom has to last only for a moment.
 func furthest(ctx context.Context, s placedSequence, copies []placedSequence) (int64, error) {
 	d := s.direction()
 	top := d.of(s.Last)

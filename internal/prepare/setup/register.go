@@ -79,7 +79,7 @@ func register(ctx context.Context, c *cluster.Cluster, shards []*member, owners 
 		if err := m.add(ctx, cluster.NewGuards(m.Name, false, owners)); err != nil {
 			return err
 		}
-		if err := m.tell(ctx, adopter); err != nil {
+		if err := m.announceTo(ctx, adopter); err != nil {
 			return err
 		}
 	}
@@ -107,8 +107,8 @@ func (m *member) reserve(ctx context.Context, owners map[string]string) error {
 	return err
 }
 
-// tell gives the default shard a MOVED guard for each bucket that m knows. Any of them leads to the owner.
-func (m *member) tell(ctx context.Context, adopter *member) error {
+// announceTo gives the default shard a MOVED guard for each bucket that m knows. Any of them leads to the owner.
+func (m *member) announceTo(ctx context.Context, adopter *member) error {
 	if adopter == nil {
 		return nil
 	}
@@ -123,7 +123,8 @@ func (m *member) tell(ctx context.Context, adopter *member) error {
 	return adopter.add(ctx, guards)
 }
 
-// add gives way to a writer that is adopting one of the buckets, since writers of the others would queue meanwhile.
+// add inserts guards with a short lock timeout. While it waited for a writer that is adopting one of the buckets,
+// the writers of the others would queue behind it.
 func (m *member) add(ctx context.Context, guards []fence.Guard) error {
 	return pg.WithShortLock(ctx, m.conn, pg.OwnSchema, func(tx pgx.Tx) error { return fence.Add(ctx, tx, guards) })
 }

@@ -107,7 +107,7 @@ func tile(ctx context.Context, c *cluster.Cluster, shards []*member, first map[s
 		}
 		joining = append(joining, m)
 		if m.Name == first[keyspace.All.String()] {
-			slices.Reverse(joining)
+			slices.Reverse(joining) // which puts it first
 		}
 	}
 	if known == nil {

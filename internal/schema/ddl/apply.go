@@ -50,7 +50,7 @@ func Apply(ctx context.Context, target *pgxpool.Pool, scope Scope, source *Defin
 	a := &applier{db: target, scope: scope, options: o, memory: cmp.Or(memory, &Memory{}), waiting: map[string]bool{}, onPath: map[string]bool{}}
 	// A sequence that was created just before a crash is not yet owned by its table.
 	scope.Tables = slices.Clone(scope.Tables)
-	for o := range source.all {
+	for _, o := range source.Objects {
 		if o.Kind == Sequence && len(a.scope.Tables) > 0 {
 			scope.Tables = append(scope.Tables, o.def.Name)
 		}
@@ -112,7 +112,7 @@ func (a *applier) learn(current *Definitions) {
 	a.made = nil
 }
 
-// mustWait is called for steps in their order, so it reaches those that need a postponed object indirectly.
+// mustWait reports whether a step needs a postponed object. Steps are passed in their order, so indirect needs are found too.
 func (a *applier) mustWait(s step) bool {
 	if s.action == drop {
 		return false
@@ -237,7 +237,7 @@ func lateOnEmptyTables(ctx context.Context, db *pgxpool.Pool, target *Definition
 	var late []*Object
 	var tables []string
 	attachedTo := map[*Object]*Object{}
-	for o := range target.all {
+	for _, o := range target.Objects {
 		if o.def.Late && o.Table != "" {
 			late, tables = append(late, o), append(tables, o.Table)
 		} else if o.Kind == IndexPartition {

@@ -28,7 +28,11 @@ func apart(a, b step) bool {
 
 // readsRows reports whether a step may take long, or fail because of the rows.
 func readsRows(s step) bool {
-	return s.action != drop && (s.Kind == Refresh || !s.isNew && s.Kind.in(NotNull, Check, Constraint, Index, ForeignKey, Partition))
+	return s.action != drop && (s.Kind == Refresh || !s.isNew && s.Kind.scansTable())
+}
+
+func (k Kind) scansTable() bool {
+	return k.in(NotNull, Check, Constraint, Index, ForeignKey, Partition)
 }
 
 // locksReferenced reports whether a step keeps writers out of the table that a foreign key refers to.

@@ -8,9 +8,9 @@ import (
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-// Difference is an object of one database that another lacks, or has otherwise. Diff makes a copy exact. This is for
-// databases that are both in use, and so goes by what an object does: the name of a constraint does not count, nor
-// does a sequence's step.
+// Difference is an object of one database that another lacks, or defines differently. Whereas Diff makes an exact copy,
+// Compare is for two databases that are both in use. So it goes by what an object does: the name of a constraint
+// does not count, nor does a sequence's step.
 type Difference struct {
 	*Object
 	// Root is the table, view, function or other object that it hangs on in the end, or itself.
@@ -63,7 +63,7 @@ type comparison struct {
 
 func (d *Definitions) byRoot() map[string][]*Object {
 	parts := map[string][]*Object{}
-	for o := range d.all {
+	for _, o := range d.Objects {
 		parts[o.root().ID] = append(parts[o.root().ID], o)
 	}
 	return parts
@@ -74,7 +74,7 @@ func (d *Definitions) Compare(other *Definitions) (differences []Difference) {
 	version := min(d.version, other.version)
 	c := comparison{version, d.version != other.version, d.byID(version), other.byID(version), d.byRoot(), other.byRoot()}
 	standsIn := map[*Object]bool{} // the other database has the like under another name, or will get it from a parent
-	for o := range d.all {
+	for _, o := range d.Objects {
 		have, root := c.theirs[o.ID], o.root()
 		if c.ours[o.ID] != o || o.def.Invalid || have != nil && c.same(o, have) {
 			continue
@@ -171,9 +171,9 @@ func demands(o *Object) bool {
 	return o.Kind.in(NotNull, Constraint, Policy, DomainProperty, DomainConstraint)
 }
 
-// Roles lists those that the objects name, quoted.
+// Roles lists the roles that the objects name, quoted.
 func (d *Definitions) Roles() (roles []string) {
-	for o := range d.all {
+	for _, o := range d.Objects {
 		roles = append(roles, o.def.Roles...)
 	}
 	return seq.Distinct(roles)
@@ -201,5 +201,5 @@ func (d Difference) Pasteable() []string {
 
 // ReadsRows reports whether the statements would keep a table locked while they read its rows, if it has any.
 func (d Difference) ReadsRows() bool {
-	return !d.RootMissing && d.Kind.in(NotNull, Check, Constraint, Index, ForeignKey, Partition)
+	return !d.RootMissing && d.Kind.scansTable()
 }

@@ -42,7 +42,7 @@ func diff(source, target *Definitions, memory *Memory, unwanted []*Object) Plan 
 	version := min(cmp.Or(source.version, target.version), cmp.Or(target.version, source.version))
 	wanted, present := source.byID(version), target.byID(version)
 	plan, altered, dropped := Plan{memory: memory}, map[string]statements{}, map[*Object]bool{}
-	for o := range target.all {
+	for _, o := range target.Objects {
 		want := wanted[o.ID]
 		switch {
 		case present[o.ID] != o || o.shared() || want != nil && want.shared():
@@ -64,7 +64,7 @@ func diff(source, target *Definitions, memory *Memory, unwanted []*Object) Plan 
 	}
 	plan.steps = drops(target, present, dropped)
 	created := map[*Object]bool{}
-	for o := range source.all {
+	for _, o := range source.Objects {
 		have := present[o.ID]
 		switch {
 		case wanted[o.ID] != o || o.root().def.Invalid || o.def.Invalid || o.parent != nil && o.parent.def.Invalid:
@@ -84,7 +84,7 @@ func diff(source, target *Definitions, memory *Memory, unwanted []*Object) Plan 
 // byID has the objects that exist when the older of the two servers has this version.
 func (d *Definitions) byID(version int) map[string]*Object {
 	objects := make(map[string]*Object, len(d.Objects))
-	for o := range d.all {
+	for _, o := range d.Objects {
 		if len(o.spelling(version)) > 0 {
 			objects[o.ID] = o
 		}
@@ -130,7 +130,7 @@ func addLabels(enum string, want, have []string) (sql statements) {
 func drops(target *Definitions, present map[string]*Object, dropped map[*Object]bool) (steps []step) {
 	implied := map[*Object]bool{} // indexes that go with the partitioned index that they are attached to
 	spread := func() {
-		for o := range target.all {
+		for _, o := range target.Objects {
 			if !o.def.Shared && slices.ContainsFunc(o.needs, func(other *Object) bool { return dropped[other] }) {
 				dropped[o] = true
 			}
@@ -141,7 +141,7 @@ func drops(target *Definitions, present map[string]*Object, dropped map[*Object]
 		for more := true; more; {
 			spread()
 			more = false
-			for o := range target.all {
+			for _, o := range target.Objects {
 				if o.Kind == kind && dropped[o] && o.with != nil && !dropped[o.root()] && !implied[o.parent] {
 					dropped[o.with], dropped[o.parent], implied[o.parent], more = true, true, kind == IndexPartition, true
 				}
@@ -149,11 +149,11 @@ func drops(target *Definitions, present map[string]*Object, dropped map[*Object]
 		}
 	}
 	position, hanging := map[*Object]int{}, map[*Object]int{}
-	for o := range target.all {
+	for _, o := range target.Objects {
 		position[o] = len(position)
 		hanging[o.parent]++
 	}
-	for _, o := range slices.Backward(slices.Collect(target.all)) {
+	for _, o := range slices.Backward(target.Objects) {
 		if !dropped[o] || present[o.ID] != o {
 			continue
 		}

@@ -2,7 +2,7 @@ package ddl
 
 import "sync"
 
-// Memory remembers the pairs of spellings that stand for one definition, once Apply has made one from the other.
+// Memory remembers two texts as one definition, once Apply has run the first and the target has printed it as the second.
 // Two versions print a view differently, and even one version prints some expressions differently after it has
 // parsed its own output. It also remembers which materialized views have been refreshed.
 // The zero value works, and it is safe for concurrent use.

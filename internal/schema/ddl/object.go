@@ -98,7 +98,7 @@ func (o Object) String() string { return o.ID }
 
 // Definitions are the objects of a scope in one database.
 type Definitions struct {
-	Objects []Object // in an order in which they can be created
+	Objects []*Object // in an order in which they can be created
 
 	version     int                // the server's major version
 	byAddress   map[string]*Object // internal parts included
@@ -163,7 +163,7 @@ func (o *Object) spelling(version int) statements {
 	return o.def.Create
 }
 
-// root is the table, view, type or other object that it hangs on in the end, or itself.
+// root is the table, view, type or other top-level object that o belongs to, or o itself.
 func (o *Object) root() *Object {
 	for o.parent != nil {
 		o = o.parent

@@ -35,7 +35,7 @@ func Obstacles(ctx context.Context, source, target *pgxpool.Pool, scope Scope, s
 	if f.target, err = readAbilities(ctx, target, d, scope.All || len(missing) > 0); err != nil {
 		return nil, err
 	}
-	for o := range d.all {
+	for _, o := range d.Objects {
 		f.checkObject(o)
 		f.checkRoles(o)
 	}

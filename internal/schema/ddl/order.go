@@ -9,11 +9,11 @@ import (
 
 // link makes objects of rows, and has each point to those that it needs.
 func link(rows []definition, dependencies []dependency) *Definitions {
-	d := &Definitions{Objects: make([]Object, len(rows)), byAddress: map[string]*Object{}}
+	d := &Definitions{Objects: make([]*Object, len(rows)), byAddress: map[string]*Object{}}
 	for i, row := range rows {
-		d.Objects[i] = Object{ID: string(row.Kind) + " " + row.Name, Kind: row.Kind, Create: row.Create.String(), def: row}
+		d.Objects[i] = &Object{ID: string(row.Kind) + " " + row.Name, Kind: row.Kind, Create: row.Create.String(), def: row}
 		if row.Address != "" {
-			d.byAddress[row.Address] = &d.Objects[i]
+			d.byAddress[row.Address] = d.Objects[i]
 		}
 	}
 	for _, dep := range dependencies {
@@ -33,7 +33,7 @@ func link(rows []definition, dependencies []dependency) *Definitions {
 			need(d.byAddress[dep.address], dep.other)
 		}
 	}
-	for o := range d.all {
+	for _, o := range d.Objects {
 		if o.parent, o.with = d.byAddress[o.def.Parent], d.byAddress[o.def.DroppedWith]; o.parent != nil {
 			o.needs = append(o.needs, o.parent)
 		} else if o.def.Parent != "" {
@@ -46,25 +46,17 @@ func link(rows []definition, dependencies []dependency) *Definitions {
 		}
 	}
 	owners := map[*Object]*Object{} // of sequences
-	for o := range d.all {
+	for _, o := range d.Objects {
 		if o.Kind == OwnedBy {
 			owners[o.parent] = d.byAddress[o.def.Needs[0]]
 		}
 	}
-	for o := range d.all {
+	for _, o := range d.Objects {
 		if table := cmp.Or(owners[o.root()], o.root()); table.Kind == Table {
 			o.Table = pg.Ident(table.def.Relation[0]) + "." + pg.Ident(table.def.Relation[1])
 		}
 	}
 	return d
-}
-
-func (d *Definitions) all(yield func(*Object) bool) {
-	for i := range d.Objects {
-		if !yield(&d.Objects[i]) {
-			return
-		}
-	}
 }
 
 // depth is the length of the longest chain of tables or views that an object needs.
@@ -84,7 +76,7 @@ func depth(o *Object, known map[*Object]int) int {
 // preferred orders the objects by kind. Within a kind, what hangs on a partition comes before what hangs on its
 // parent, which then adopts it, and a materialized view is refreshed after those that it reads.
 func preferred(d *Definitions) []*Object {
-	objects := slices.Collect(d.all)
+	objects := slices.Clone(d.Objects)
 	position, depths, keys := map[*Object]int{}, map[*Object]int{}, map[*Object][]int{}
 	for i, o := range objects {
 		position[o] = i

@@ -43,7 +43,7 @@ func ask(ctx context.Context, db *pgxpool.Pool, queries func(tx *pipeline.Tx) er
 // readOutsiders returns what the definitions need, what depends on them, and what their schemas hold besides.
 func readOutsiders(ctx context.Context, db *pgxpool.Pool, d *Definitions) (outsiders []*outsider, err error) {
 	neededBy, dependsOn := map[string]*Object{}, map[string]*Object{}
-	for o := range d.all {
+	for _, o := range d.Objects {
 		for _, address := range o.outside {
 			if neededBy[address] == nil {
 				neededBy[address] = o
@@ -120,20 +120,17 @@ type abilities struct {
 }
 
 func readAbilities(ctx context.Context, db *pgxpool.Pool, d *Definitions, withExtensions bool) (abilities, error) {
-	roles, schemas := map[string]bool{}, map[string]bool{}
-	for o := range d.all {
-		for _, role := range o.def.Roles {
-			roles[role] = true
-		}
+	var schemas []string
+	for _, o := range d.Objects {
 		if o.def.Schema != "" {
-			schemas[o.def.Schema] = true
+			schemas = append(schemas, o.def.Schema)
 		} else if o.Kind == Schema {
-			schemas[o.def.Name] = true
+			schemas = append(schemas, o.def.Name)
 		}
 	}
 	a := abilities{trusted: map[string]bool{}}
 	err := ask(ctx, db, func(tx *pipeline.Tx) error {
-		tx.Add(asJSON(sqlFile("abilities")), pipeline.Texts(slices.Sorted(maps.Keys(roles))), pipeline.Texts(slices.Sorted(maps.Keys(schemas)))).
+		tx.Add(asJSON(sqlFile("abilities")), pipeline.Texts(d.Roles()), pipeline.Texts(seq.Distinct(schemas))).
 			Scan(func(row pipeline.Row) error { return json.Unmarshal(row[0], &a) })
 		if withExtensions { // this reads every control file
 			tx.Add(`SELECT quote_ident(name), trusted OR NOT superuser

@@ -30,7 +30,7 @@ func (p Point) String() string {
 // String is the name of the bucket.
 func (i Interval) String() string { return i.Lo.String() + ".." + i.Hi.String() }
 
-// Ends takes a name apart. One that is open is "".
+// Ends splits a bucket's name into its two bounds. An open bound is "".
 func Ends(bucket string) (ends [2]string, err error) {
 	parts := name.FindStringSubmatch(bucket)
 	if parts == nil {
@@ -69,7 +69,7 @@ func (s Space) Interval(bucket string) Interval {
 	return Interval{}
 }
 
-// Empty reports whether it holds no point.
+// Empty reports whether the interval holds no point.
 func (i Interval) Empty() bool { return !i.Lo.Before(i.Hi) }
 
 // Holds reports whether a point lies in it.
@@ -104,7 +104,7 @@ func (i Interval) Cut(points ...Point) (pieces []Interval) {
 	return append(pieces, i)
 }
 
-// Names lists those of intervals.
+// Names lists the intervals' bucket names.
 func Names(intervals []Interval) []string {
 	names := make([]string, len(intervals))
 	for n, i := range intervals {

@@ -32,7 +32,7 @@ func Values(kind Kind) Space { return Space{Kind: kind} }
 // String is how a shard stores it.
 func (s Space) String() string { return strings.TrimSpace(string(s.By) + " " + string(s.Kind)) }
 
-// Named undoes String.
+// Named parses what String has written.
 func Named(stored string) Space {
 	if by, kind, found := strings.Cut(stored, " "); found {
 		return Space{By(by), Kind(kind)}
