@@ -120,9 +120,7 @@ func (c *Cluster) Cover(ctx context.Context, interval keyspace.Interval) (keyspa
 		if err != nil {
 			return nil, c.Catalog.Explain(err)
 		}
-		buckets := catalog.Routed(routes)
-		guards, failed := c.Owners(ctx, buckets)
-		owners := TilesOf(c.Space, seq.Filter(guards.Of(buckets), fence.Guard.Owns))
+		owners, failed := c.ownedTiles(ctx, catalog.Routed(routes))
 		gaps := owners.Gaps(interval)
 		if len(gaps) == 0 {
 			return owners, nil
@@ -144,6 +142,11 @@ func (c *Cluster) Cover(ctx context.Context, interval keyspace.Interval) (keyspa
 	}
 }
 
+func (c *Cluster) ownedTiles(ctx context.Context, buckets []string) (keyspace.Map[fence.Guard], map[string]error) {
+	guards, failed := c.Owners(ctx, buckets)
+	return TilesOf(c.Space, seq.Filter(guards.Of(buckets), fence.Guard.Owns)), failed
+}
+
 // TilesOf lays guards over the keys. Where two overlap, the later one counts.
 func TilesOf(space keyspace.Space, guards []fence.Guard) keyspace.Map[fence.Guard] {
 	return keyspace.MapOf(space, guards, func(g fence.Guard) string { return g.Bucket })
@@ -155,12 +158,19 @@ func (c *Cluster) Keepers(ctx context.Context, buckets []string, shard string) (
 	if !c.Space.Intervals() {
 		return c.Owners(ctx, buckets)
 	}
+	// One reading serves all the intervals. Cover sees to any that it has missed, and says what is wrong.
+	var known keyspace.Map[fence.Guard]
+	if len(buckets) > 1 {
+		routes, _ := c.Catalog.Routes(ctx, nil)
+		known, _ = c.ownedTiles(ctx, c.Space.Overlapping(catalog.Routed(routes), buckets))
+	}
 	keepers, failed := fence.Guards{}, map[string]error{}
 	var outage error
 	for _, bucket := range buckets {
-		var owners keyspace.Map[fence.Guard]
-		if outage == nil {
-			owners, outage = c.Cover(ctx, c.Space.Interval(bucket))
+		interval := c.Space.Interval(bucket)
+		owners := known.Over(interval)
+		if outage == nil && len(known.Gaps(interval)) > 0 {
+			owners, outage = c.Cover(ctx, interval)
 		}
 		if outage != nil {
 			failed[bucket] = outage
@@ -211,10 +221,12 @@ func Latest(space keyspace.Space, guards []fence.Guard) (latest fence.Guards, ou
 		}
 		return 2 * g.Epoch
 	}
-	latest = fence.Guards{}
-	accept := space.Disjoint()
-	for _, g := range slices.SortedStableFunc(slices.Values(guards), func(a, b fence.Guard) int { return cmp.Compare(rank(b), rank(a)) }) {
-		if accept(g.Bucket) {
+	guards = slices.Clone(guards)
+	slices.SortStableFunc(guards, func(a, b fence.Guard) int { return cmp.Compare(rank(b), rank(a)) })
+	latest = make(fence.Guards, len(guards))
+	disjoint := space.Disjoint()
+	for _, g := range guards {
+		if _, taken := latest[g.Bucket]; !taken && (!space.Intervals() || disjoint(g.Bucket)) {
 			latest[g.Bucket] = g
 		} else {
 			outdated = append(outdated, g)

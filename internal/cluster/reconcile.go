@@ -42,11 +42,14 @@ type facts struct {
 
 // difference finds what the catalog must learn from the shards that have answered. It asks no server.
 func difference(space keyspace.Space, id string, routes []catalog.Route, leftovers []catalog.Leftover, shards map[string]facts) (d catalog.Difference) {
-	var owning []fence.Guard
+	owning := make([]fence.Guard, 0, len(routes))
 	for _, name := range slices.Sorted(maps.Keys(shards)) {
 		f, tiles := shards[name], map[string]bool{}
 		for _, g := range f.guards {
-			if tiles[g.Bucket] = true; g.Owns() {
+			if len(leftovers) > 0 {
+				tiles[g.Bucket] = true
+			}
+			if g.Owns() {
 				owning = append(owning, g)
 			}
 			m := catalog.Move{Group: g.Move, Bucket: g.Bucket, Source: name, Target: g.Peer, Phase: catalog.Queued, Live: true}
@@ -79,7 +82,7 @@ func difference(space keyspace.Space, id string, routes []catalog.Route, leftove
 }
 
 func corrections(space keyspace.Space, routes []catalog.Route, owners fence.Guards) (corrections []catalog.Correction) {
-	seen := map[string]*catalog.Route{}
+	seen := make(map[string]*catalog.Route, len(routes))
 	for i, r := range routes {
 		seen[r.Bucket] = &routes[i]
 	}

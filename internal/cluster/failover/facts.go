@@ -165,7 +165,7 @@ func (r *reader) read(ctx context.Context, buckets []string) []fact {
 }
 
 func byName(facts []fact) map[string]snapshot {
-	snapshots := map[string]snapshot{}
+	snapshots := make(map[string]snapshot, len(facts))
 	for _, f := range facts {
 		snapshots[f.Bucket] = append(snapshots[f.Bucket], f)
 	}
