@@ -2,9 +2,11 @@
 package catalog
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
+	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
@@ -52,6 +54,14 @@ type Options struct {
 	Deadline   *time.Time `json:"deadline,omitempty"`
 	// Run labels the moves of a rebalance.
 	Run int64 `json:"run,omitempty"`
+}
+
+// Over returns the configuration as it applies to a move with these options.
+func (o Options) Over(cfg *config.Config) config.Config {
+	own := *cfg
+	own.CopyWorkers, own.WorkersChosen = cmp.Or(o.CopyWorkers, cfg.CopyWorkers), o.CopyWorkers != 0 || cfg.WorkersChosen
+	own.MaxCopyRate, own.MaxPause = *cmp.Or(o.MaxCopyRate, &cfg.MaxCopyRate), o.MaxPause(cfg.MaxPause)
+	return own
 }
 
 // MaxPause is the move's own max_pause, or else the configured one.

@@ -1,7 +1,6 @@
 package driver
 
 import (
-	"cmp"
 	"context"
 	"reflect"
 	"slices"
@@ -107,9 +106,9 @@ func (g *goals) refresh() (members, error) {
 
 func (g *goals) setPace() {
 	head := g.latest.head()
+	cfg := head.Options.Over(g.config)
 	g.gate.Set(pace.Limits{
-		Workers: cmp.Or(head.Options.CopyWorkers, g.config.CopyWorkers), Rate: *cmp.Or(head.Options.MaxCopyRate, &g.config.MaxCopyRate),
-		Gentle: head.Options.CopyWorkers == 0 && !g.config.WorkersChosen,
+		Workers: cfg.CopyWorkers, Rate: cfg.MaxCopyRate, Gentle: !cfg.WorkersChosen,
 		Ending: g.ending,
 		Paused: head.Paused && staying(head) && g.commit != possible && g.group.Cancelling == 0 && !g.stopping,
 	})

@@ -59,12 +59,12 @@ func explain(c cost, groups []Facts, largest Facts) Bases {
 	parts = nil
 	spent := func(seconds float64, on string) { parts.add(seconds >= c.seconds()/20, "%s %s", Span(seconds), on) }
 	spent(c.bulk, "to copy and compare")
-	spent(c.limited, fmt.Sprintf("of waiting for max_copy_rate, %s/s", config.Bytes(largest.Pace.Rate)))
+	spent(c.limited, fmt.Sprintf("of waiting for max_copy_rate, %s/s", config.Bytes(largest.Config.MaxCopyRate)))
 	spent(c.catchUp, "to catch up")
 	spent(c.setUp, "for set-up and cutover")
 	spent(c.network, fmt.Sprintf("for round trips of %s", trip))
 	took.add(true, "%s", strings.Join(parts, ", "))
-	took.add(largest.Pace.Parallel, "copy_workers is %d", largest.Pace.Workers)
+	took.add(largest.Config.WorkersChosen, "copy_workers is %d", largest.Config.CopyWorkers)
 	took.add(c.earlier > 0, "corrected by %s", english.Plural(c.earlier, "earlier move", ""))
 	took.add(c.earlier == 0, "no earlier move to go by, so disks and bandwidth are taken to be fast")
 

@@ -61,10 +61,10 @@ func DryRun(ctx context.Context, c *cluster.Cluster, r Request) (Preview, error)
 		}
 		groups = append(groups, group)
 	}
-	facts, err := gather(ctx, c, groups, PaceOf(c.Config, r.Options))
+	facts, err := gather(ctx, c, groups, r.Options.Over(c.Config))
 	if err == nil {
 		p.Estimate = new(Of(facts...))
-		p.warn(facts, r.Options, r.Options.MaxPause(c.Config.MaxPause))
+		p.warn(facts, r.Options)
 	} else if p.Err() == nil || ctx.Err() != nil { // otherwise a finding, such as a missing privilege, is likely to be the cause
 		return Preview{}, err
 	}
@@ -109,11 +109,11 @@ func (p *Preview) check(ctx context.Context, c *cluster.Cluster, r Request, memb
 }
 
 // warn adds what only the estimate shows.
-func (p *Preview) warn(groups []Facts, options catalog.Options, maxPause time.Duration) {
+func (p *Preview) warn(groups []Facts, options catalog.Options) {
 	for _, f := range groups {
-		if pause := time.Duration(Of(f).PauseMS * float64(time.Millisecond)); pause > maxPause {
+		if pause := time.Duration(Of(f).PauseMS * float64(time.Millisecond)); pause > f.Config.MaxPause {
 			p.note(preflight.Warning, f.Source, fmt.Sprintf("give --max-pause %s", min((2*pause).Round(time.Millisecond), config.LongestPause)),
-				"the pause is estimated at %s, and max_pause is %s, so the cutover may keep backing off", pause.Round(time.Millisecond), maxPause)
+				"the pause is estimated at %s, and max_pause is %s, so the cutover may keep backing off", pause.Round(time.Millisecond), f.Config.MaxPause)
 		}
 		if f.busy() >= 1 && !options.ThrottleWriters {
 			p.note(preflight.Warning, f.Source, "move at a quieter time, or give --throttle-writers",
@@ -122,7 +122,7 @@ func (p *Preview) warn(groups []Facts, options catalog.Options, maxPause time.Du
 	}
 }
 
-func gather(ctx context.Context, c *cluster.Cluster, groups []Group, pace Pace) (facts []Facts, err error) {
+func gather(ctx context.Context, c *cluster.Cluster, groups []Group, cfg config.Config) (facts []Facts, err error) {
 	var shards []string
 	measured := make([]*Measurement, len(groups))
 	for i, g := range groups {
@@ -142,7 +142,7 @@ func gather(ctx context.Context, c *cluster.Cluster, groups []Group, pace Pace) 
 		if err := m.watchWrites(ctx); err != nil {
 			return nil, err
 		}
-		m.Pace, m.Cluster = pace, common
+		m.Config, m.Cluster = cfg, common
 		facts = append(facts, m.Facts)
 	}
 	return facts, nil

@@ -5,7 +5,6 @@
 package estimate
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -18,10 +17,10 @@ type Facts struct {
 	Source, Target string
 	Buckets        int
 	Tables         []Table
-	WholeTables    bool // each bucket has tables of its own
-	SharedTables   int  // whose rows are not counted
-	Watched        bool // the write rates were measured
-	Pace           Pace
+	WholeTables    bool          // each bucket has tables of its own
+	SharedTables   int           // whose rows are not counted
+	Watched        bool          // the write rates were measured
+	Config         config.Config // with the move's options laid over it
 	Cluster
 }
 
@@ -82,22 +81,6 @@ type Index struct {
 	ByBucket    bool    // it begins with the bucket column, so the new entries lie together
 	Primary     bool
 	TargetBytes float64 // what it holds on the target already
-}
-
-// Pace is the limits that a move would keep to.
-type Pace struct {
-	Rate      int64 // bytes a second; 0 is no limit
-	Workers   int
-	Parallel  bool // large chunks do not take turns
-	ChunkRows int64
-}
-
-// PaceOf lays a move's options over the configuration.
-func PaceOf(cfg *config.Config, o catalog.Options) Pace {
-	return Pace{
-		Rate: *cmp.Or(o.MaxCopyRate, &cfg.MaxCopyRate), Workers: cmp.Or(o.CopyWorkers, cfg.CopyWorkers),
-		Parallel: o.CopyWorkers != 0 || cfg.WorkersChosen, ChunkRows: cfg.ChunkRows,
-	}
 }
 
 // Rows counts those of all tables.

@@ -36,7 +36,7 @@ type Group struct {
 	Buckets        []string
 }
 
-// Measurement is a group's Facts, without their Pace and Cluster.
+// Measurement is a group's Facts, without their Config and Cluster.
 type Measurement struct {
 	Facts
 

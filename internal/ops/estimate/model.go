@@ -182,17 +182,17 @@ func (f Facts) times(k correction) (c cost) {
 		}
 		sent, leaves = sent+fresh*t.Raw, leaves+float64(t.Leaves)
 		bundles += min(1, t.Rows/copier.RowsPerBundle)
-		chunks += max(t.Rows/float64(f.Pace.ChunkRows), t.Rows*t.Stored/copier.MaxChunkBytes)
+		chunks += max(t.Rows/float64(f.Config.ChunkRows), t.Rows*t.Stored/copier.MaxChunkBytes)
 	}
 	speed := 1 / slowness / k.time
 	c.setUp /= speed
-	if f.Pace.Parallel {
-		speed *= min(1+perExtraWorker*float64(f.Pace.Workers-1), maxSpeedup)
-		chunks /= float64(f.Pace.Workers)
+	if f.Config.WorkersChosen {
+		speed *= min(1+perExtraWorker*float64(f.Config.CopyWorkers-1), maxSpeedup)
+		chunks /= float64(f.Config.CopyWorkers)
 	}
 	c.bulk = (c.bulk + copying) / speed
-	if f.Pace.Rate > 0 {
-		c.limited = max(0, sent/float64(f.Pace.Rate)-copying/speed)
+	if f.Config.MaxCopyRate > 0 {
+		c.limited = max(0, sent/float64(f.Config.MaxCopyRate)-copying/speed)
 	}
 
 	// written is the chance that a second has a write.
@@ -217,7 +217,7 @@ func (f Facts) calibration() correction {
 	for _, earlier := range f.Earlier {
 		_, source := f.Servers[earlier.Source]
 		_, target := f.Servers[earlier.Target]
-		if !source || !target || f.Pace.Rate > 0 && float64(earlier.Bytes) > earlier.Seconds*float64(f.Pace.Rate)/2 {
+		if !source || !target || f.Config.MaxCopyRate > 0 && float64(earlier.Bytes) > earlier.Seconds*float64(f.Config.MaxCopyRate)/2 {
 			continue // its network is unknown, or it shows only the limit
 		}
 		wider := 1.0
@@ -225,7 +225,7 @@ func (f Facts) calibration() correction {
 			wider = float64(earlier.Bytes) / float64(max(earlier.Rows, 1)) / (raw / rows)
 		}
 		past := f.Scaled(int(earlier.Buckets), float64(earlier.Rows), wider).WithoutOldCopy()
-		past.Source, past.Target, past.Pace.Rate = earlier.Source, earlier.Target, 0
+		past.Source, past.Target, past.Config.MaxCopyRate = earlier.Source, earlier.Target, 0
 		then := past.times(uncorrected)
 		length := now.seconds() - now.limited
 		weight := min(then.seconds()/length, length/then.seconds())

@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
+	"github.com/bucketshift/bucketshift/internal/config"
 )
 
 // plain is a million rows of 100 bytes with a primary key, which go to an empty table nearby.
 func plain() Facts {
 	server := Server{Probe: referenceProbe, FullPageWrites: true, MaxWALBytes: 64 << 30, CheckpointSeconds: 3600}
 	return Facts{
-		Source: "s0", Target: "s1", Buckets: 1, Pace: Pace{Workers: 4, ChunkRows: 100_000},
+		Source: "s0", Target: "s1", Buckets: 1, Config: config.Config{CopyWorkers: 4, ChunkRows: 100_000},
 		Cluster: Cluster{Servers: map[string]Server{"s0": server, "s1": server}},
 		Tables: []Table{{
 			Rows: 1e6, Stored: 100, Raw: 100, Leaves: 1, FillFactor: 1, Empty: true,
@@ -68,8 +69,8 @@ func TestEachFactMovesItsFigures(t *testing.T) {
 		{"checksums and many checkpoints", func(f *Facts) { onTarget(f, func(s *Server) { s.LogsHints, s.MaxWALBytes = true, 32<<20 }) }, same, between{1.4, 1.8}, same, same},
 		{"one far shard", func(f *Facts) { onTarget(f, func(s *Server) { s.RoundTrip = 30 * time.Millisecond }) }, same, same, more, between{20, 100}},
 		{"a slow processor", func(f *Facts) { onTarget(f, func(s *Server) { s.Probe *= 3 }) }, same, same, between{1.9, 2.1}, between{1.9, 2.1}},
-		{"more workers", func(f *Facts) { f.Pace.Parallel = true }, same, same, between{0.5, 0.9}, same},
-		{"a limit that is not reached", func(f *Facts) { f.Pace.Rate = 1 << 40 }, same, same, same, same},
+		{"more workers", func(f *Facts) { f.Config.WorkersChosen = true }, same, same, between{0.5, 0.9}, same},
+		{"a limit that is not reached", func(f *Facts) { f.Config.MaxCopyRate = 1 << 40 }, same, same, same, same},
 		{"writes", func(f *Facts) { f.Tables[0].OwnWrites = 10_000 }, same, between{1.01, 1.2}, more, more},
 		{"an old copy", func(f *Facts) { f.Tables[0].Kept, f.Tables[0].Empty = 1e6, false }, between{0, 0}, between{0, 0.01}, between{0.3, 1}, same},
 		{"a large group", func(f *Facts) { f.Buckets = 5000 }, same, same, more, more},
@@ -93,7 +94,7 @@ func TestEachFactMovesItsFigures(t *testing.T) {
 
 func TestRateLimitSetsTheTime(t *testing.T) {
 	f := plain()
-	f.Pace.Rate = 1e6
+	f.Config.MaxCopyRate = 1e6
 	if got := Of(f).Seconds; got < 100 || got > 103 {
 		t.Errorf("100 MB at 1 MB/s take %.1f s", got)
 	}

@@ -7,7 +7,6 @@ import (
 	"math"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
-	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/ops/estimate"
 	"github.com/bucketshift/bucketshift/internal/ops/scheduler"
 )
@@ -51,7 +50,7 @@ func (s *survey) addEstimate(ctx context.Context, c *cluster.Cluster, plan *Plan
 	busy := map[string]float64{}
 	for i, group := range append([][]Move{plan.Moves[:1]}, scheduler.Form(c.Space.By, plan.Moves[1:], Move.way)...) {
 		facts := scaled(measured[group[0].Source].Facts, largest[group[0].Source], group)
-		facts.Pace, facts.Cluster = estimate.PaceOf(c.Config, catalog.Options{}), estimate.Cluster{Servers: servers, Earlier: s.timings}
+		facts.Config, facts.Cluster = *c.Config, estimate.Cluster{Servers: servers, Earlier: s.timings}
 		all = append(all, facts)
 		seconds := facts.Seconds()
 		if i == 0 {

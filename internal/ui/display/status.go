@@ -1,7 +1,6 @@
 package display
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -188,10 +187,10 @@ func Outcome(m catalog.Move) string {
 
 // Pace says how fast a move may go.
 func Pace(m catalog.Move, c *config.Config) string {
-	rate := "no limit"
-	if limit := *cmp.Or(m.Options.MaxCopyRate, &c.MaxCopyRate); limit > 0 {
-		rate = config.Bytes(limit).String() + "/s"
+	own, rate := m.Options.Over(c), "no limit"
+	if own.MaxCopyRate > 0 {
+		rate = config.Bytes(own.MaxCopyRate).String() + "/s"
 	}
 	return fmt.Sprintf("bucket %s: copy rate %s, copy workers %d, throttle writers %s, max pause %s", refusal.Arg(m.Bucket), rate,
-		cmp.Or(m.Options.CopyWorkers, c.CopyWorkers), map[bool]string{true: "on", false: "off"}[m.Options.ThrottleWriters], m.Options.MaxPause(c.MaxPause))
+		own.CopyWorkers, map[bool]string{true: "on", false: "off"}[m.Options.ThrottleWriters], own.MaxPause)
 }
