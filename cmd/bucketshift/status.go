@@ -76,11 +76,10 @@ func (a *app) watchStatus(ctx context.Context, c *control.Control, bucket *strin
 			return err
 		}
 		reading, cancel := context.WithTimeout(ctx, watchTimeout)
-		latest, err := c.Cluster.Status(reading, bucket)
+		latest, err := c.Overview.Again(reading, bucket, status)
 		if err == nil {
 			err = addLiveRun(reading, c, bucket, &latest)
 		}
-		latest.Unsettled = c.Overview.StillUnsettled(reading, status.Unsettled)
 		cancel()
 		switch {
 		case ctx.Err() != nil:

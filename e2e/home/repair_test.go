@@ -72,6 +72,10 @@ func TestRecoverWritesWhatASubscribersFailoverHasLost(t *testing.T) {
 	untouched := s1.Value(`SELECT xmin FROM users WHERE id = 60`)
 
 	wantState(t, c, "stale")
+	once := strings.Count(c.Must("status", "--json").Stdout, "may have missed changes")
+	watch := c.Start([]string{"status", "--watch", "--json"})
+	pgtest.Eventually(t, "a watch to warn each time", func() bool { return once > 0 && strings.Count(watch.Stdout(), "may have missed changes") > once })
+	watch.Kill()
 	c.Must("status").Expect(refusal.Done, "may have missed changes")
 	c.Run("check").Expect(refusal.Refused, "may have missed changes", "bucketshift recover")
 

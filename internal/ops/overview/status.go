@@ -55,10 +55,25 @@ func (s *Service) status(ctx context.Context, bucket *string, silent map[string]
 	if err == nil && bucket != nil && len(status.Routes)+len(status.Unsettled) == 0 {
 		_, err = s.Cluster.Owner(ctx, *bucket)
 	}
+	status.Unconfirmed = slices.Sorted(maps.Keys(silent))
+	s.addWarnings(ctx, &status, silent)
+	return status, err
+}
+
+// Again is Uncorrected for a watch. Of the guards it reads only those of the buckets that were unsettled before.
+func (s *Service) Again(ctx context.Context, bucket *string, before cluster.Status) (cluster.Status, error) {
+	status, err := s.Cluster.Status(ctx, bucket)
+	if len(before.Unsettled) > 0 {
+		status.Unsettled = failover.Survey(ctx, s.Cluster, failover.Request{Buckets: recovery.Buckets(before.Unsettled)}).Unsettled
+	}
+	s.addWarnings(ctx, &status, nil)
+	return status, err
+}
+
+func (s *Service) addWarnings(ctx context.Context, status *cluster.Status, silent map[string]error) {
 	for _, u := range status.Unsettled {
 		status.Warnings = append(status.Warnings, u.Problem)
 	}
-	status.Unconfirmed = slices.Sorted(maps.Keys(silent))
 	for _, shard := range status.Unconfirmed {
 		status.Warnings = append(status.Warnings, silenceOf(shard, silent[shard]).Problem)
 	}
@@ -67,15 +82,6 @@ func (s *Service) status(ctx context.Context, bucket *string, silent map[string]
 	}
 	homes := s.Cluster.Homes(ctx)
 	status.Homes, status.Warnings = homes.Subscriptions, append(status.Warnings, homes.Warnings()...)
-	return status, err
-}
-
-// StillUnsettled reads the guards of buckets that were unsettled, and returns those that still are.
-func (s *Service) StillUnsettled(ctx context.Context, before []cluster.Unsettled) []cluster.Unsettled {
-	if len(before) == 0 {
-		return before
-	}
-	return failover.Survey(ctx, s.Cluster, failover.Request{Buckets: recovery.Buckets(before)}).Unsettled
 }
 
 // Detail returns a move with its history, and its latest full comparison or nil.
