@@ -24,7 +24,7 @@ func TestSharedRowsTakeFewRoundTripsAndANeighboursNone(t *testing.T) {
 	}
 	c := d.start(t)
 	relay := c.CountTrips()
-	result, trips, chain := relay.Of(c.StartMove("42", "s1"), polls...)
+	result, trips, chain := relay.Of(c.StartMove("42", "s1"), polls)
 	result.Expect(refusal.Done)
 	if t.Logf("%d round trips", trips); trips > 150+lookups {
 		t.Errorf("want at most %d:\n%s", 150+lookups, chain)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -10,11 +11,11 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-// polls are parts of the statements that timers send.
-var polls = []string{
-	"WITH holder AS", "heartbeat = now()", "wal_status", "pg_postmaster_start_time(), min(", "replay_lag", "WITH locks AS",
-	"pg_snapshot_xmin", "-- ping", "bucketshift.advance(", "-- A hash of all",
-}
+// polls matches the statements that timers send. That takes in both round trips of a batch, unless it compares keys too.
+var polls = regexp.MustCompile(strings.Join([]string{
+	`WITH holder AS`, `heartbeat = now\(\)`, `wal_status`, `pg_postmaster_start_time\(\), min\(`, `replay_lag`, `WITH locks AS`,
+	`pg_snapshot_xmin`, `-- ping`, `^\s*SELECT pg_snapshot_xmax[^;]*$`, `bucketshift\.advance\(`, `-- A hash of all`,
+}, "|"))
 
 func TestSmallMoveTakesFewRoundTrips(t *testing.T) {
 	t.Parallel()
@@ -22,7 +23,7 @@ func TestSmallMoveTakesFewRoundTrips(t *testing.T) {
 	c := manyTables(tables, "max_pause = \"60s\"\n", 42, 43).start(t)
 	relay := c.CountTrips()
 	move := func(bucket string, most int) {
-		result, trips, chain := relay.Of(c.StartMove(bucket, "s1"), polls...)
+		result, trips, chain := relay.Of(c.StartMove(bucket, "s1"), polls)
 		result.Expect(refusal.Done)
 		if t.Logf("bucket %s: %d round trips:\n%s", bucket, trips, chain); trips > most {
 			t.Errorf("bucket %s: want at most %d", bucket, most)

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -202,8 +203,8 @@ func running(pid int) bool {
 // Of waits for a command that has just been started. It returns the length of its longest chain, and what was sent at each depth.
 //
 // While a command sleeps, only its pollers send anything. So of consecutive depths at which every request
-// has one of the texts polls in its SQL, only the first counts.
-func (t *Trips) Of(p *Process, polls ...string) (result Result, trips int, chain string) {
+// has SQL that polls matches, only the first counts.
+func (t *Trips) Of(p *Process, polls *regexp.Regexp) (result Result, trips int, chain string) {
 	t.mu.Lock()
 	t.client = p.Pid()
 	t.mu.Unlock()
@@ -214,8 +215,7 @@ func (t *Trips) Of(p *Process, polls ...string) (result Result, trips int, chain
 	working := make([]bool, t.depth+2)
 	for _, e := range t.exchanges {
 		all := strings.Join(e.sql, ";")
-		poll := slices.ContainsFunc(polls, func(text string) bool { return strings.Contains(all, text) })
-		if preparing := len(e.sql) == 1 && strings.HasPrefix(all, "(prepare)"); preparing || !poll {
+		if preparing := len(e.sql) == 1 && strings.HasPrefix(all, "(prepare)"); preparing || !polls.MatchString(all) {
 			working[e.depth] = true
 		}
 		fmt.Fprintf(&text, "%3d %s", e.depth, e.link.name)
