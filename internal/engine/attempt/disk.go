@@ -3,6 +3,7 @@ package attempt
 import (
 	"context"
 	"fmt"
+	"sync"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 )
@@ -40,8 +41,12 @@ func (s *Shard) ReleaseDisk() {
 	s.reserved = false
 	ctx, cancel := context.WithTimeout(context.Background(), AskTimeout)
 	defer cancel()
+	var closing sync.WaitGroup
 	for _, conn := range s.Bulk.AcquireAllIdle(ctx) {
-		_, _ = conn.Exec(ctx, "CLOSE ALL") // a connection that fails is closed, and its cursor with it
-		conn.Release()
+		closing.Go(func() {
+			_, _ = conn.Exec(ctx, "CLOSE ALL") // a connection that fails is closed, and its cursor with it
+			conn.Release()
+		})
 	}
+	closing.Wait()
 }
