@@ -36,6 +36,21 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+// verifierOf compares bucket 1, over one connection to each side.
+func verifierOf(t *testing.T, source, target *pgtest.DB) (verify.Verifier, verify.Sides) {
+	path := filepath.Join(t.TempDir(), "bucketshift.toml")
+	must(0, os.WriteFile(path, []byte("bucket_column = 'bucket'\nshards = { s0 = '"+source.URL+"', s1 = '"+target.URL+"' }"), 0o600))
+	cfg := must(config.Load(path))
+	connect := func(server config.Server) *pgxpool.Pool {
+		pool := must(pg.Pool(server, pg.Use{}, 1))
+		t.Cleanup(pool.Close)
+		return pool
+	}
+	sides := verify.Sides{Source: connect(cfg.Shards[0]), Target: connect(cfg.Shards[1])}
+	layout := must(schema.Discover(t.Context(), sides.Source, cfg.Tables))
+	return verify.Verifier{Scope: tenancy.Of(keyspace.Values(keyspace.Integer), "1"), Layout: layout}, sides
+}
+
 // Each way to compare a range must name the same keys, whether or not the recent rows explain the difference.
 func TestEveryWayToCompareFindsTheSameKeys(t *testing.T) {
 	t.Parallel()
@@ -66,20 +81,10 @@ func TestEveryWayToCompareFindsTheSameKeys(t *testing.T) {
 			source.Exec(test.recent)
 			target.Exec(test.target)
 
-			path := filepath.Join(t.TempDir(), "bucketshift.toml")
-			must(0, os.WriteFile(path, []byte("bucket_column = 'bucket'\nshards = { s0 = '"+source.URL+"', s1 = '"+target.URL+"' }"), 0o600))
-			cfg := must(config.Load(path))
-			connect := func(server config.Server) *pgxpool.Pool {
-				pool := must(pg.Pool(server, pg.Use{}, 1))
-				t.Cleanup(pool.Close)
-				return pool
-			}
-			sides := verify.Sides{Source: connect(cfg.Shards[0]), Target: connect(cfg.Shards[1])}
-			layout := must(schema.Discover(t.Context(), sides.Source, cfg.Tables))
-			v := verify.Verifier{Scope: tenancy.Of(keyspace.Values(keyspace.Integer), "1"), Layout: layout}
+			v, sides := verifierOf(t, source, target)
 			for way, expected := range map[string]verify.Expected{"one sum": {}, "recent rows": {Since: since}, "bins": {Since: since, Deletes: true}} {
 				var ranges []verify.Expected
-				for _, r := range schema.Whole(layout.Moving) {
+				for _, r := range schema.Whole(v.Layout.Moving) {
 					expected.Range, expected.Rows = r, rows
 					ranges = append(ranges, expected)
 				}
@@ -97,5 +102,31 @@ func TestEveryWayToCompareFindsTheSameKeys(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+func TestTheTargetOutwaitsASlowSource(t *testing.T) {
+	t.Parallel()
+	source, target := pgtest.NewDB(t), pgtest.NewDB(t)
+	for _, db := range []*pgtest.DB{source, target} {
+		db.Exec("CREATE TABLE items (bucket int, id int, PRIMARY KEY (bucket, id)); INSERT INTO items SELECT 1, generate_series(1, 12000)")
+	}
+	v, sides := verifierOf(t, source, target)
+	must(sides.Target.Exec(t.Context(), "SET idle_in_transaction_session_timeout = '4s'"))
+	since := uint32(must(strconv.ParseUint(source.Value("SELECT pg_current_xact_id()"), 10, 32)))
+	blocker := source.Connect()
+	must(blocker.Exec(t.Context(), "BEGIN; LOCK items"))
+
+	compared := make(chan error, 1)
+	go func() {
+		ranges := []verify.Expected{{Range: schema.Whole(v.Layout.Moving)[0], Rows: 12000, Since: since}}
+		_, err := v.Compare(t.Context(), sides, ranges, func(*schema.Table, []change.Key) error { return nil })
+		compared <- err
+	}()
+	source.Await("the reading to have waited", `SELECT EXISTS (SELECT FROM pg_stat_activity
+		WHERE datname = current_database() AND wait_event_type = 'Lock' AND clock_timestamp() - query_start > '5s')`)
+	must(blocker.Exec(t.Context(), "COMMIT"))
+	if err := <-compared; err != nil {
+		t.Error(err)
 	}
 }

@@ -52,7 +52,11 @@ func (v Verifier) sendWithRecent(ctx context.Context, sides Sides, f *Pipelines,
 	return pipeline.Transact(ctx, sides.Target, pipeline.Opening{SQL: "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"}, func(tx *pipeline.Tx) error {
 		tx.Include(&f.Target)
 		f.Target = pipeline.Pipeline{}
-		err := pipeline.Both(func() error { return f.Source.To(ctx, sides.Source) }, func() error { return tx.Flush(ctx) })
+		read := make(chan struct{})
+		err := pipeline.Both(func() error {
+			defer close(read)
+			return f.Source.To(ctx, sides.Source)
+		}, func() error { return tx.FlushAndWait(ctx, read) })
 		for _, d := range recent {
 			if !d.equal() {
 				v.askRecent(&tx.Pipeline, d)

@@ -28,6 +28,24 @@ func (tx *Tx) Flush(ctx context.Context) error {
 	return tx.Send(ctx, tx.Conn)
 }
 
+const keepAliveInterval = time.Second
+
+// FlushAndWait is Flush, and then keeps idle_in_transaction_session_timeout from ending the transaction until done is closed.
+// That timeout still ends it if this process hangs.
+func (tx *Tx) FlushAndWait(ctx context.Context, done <-chan struct{}) error {
+	for {
+		if err := tx.Flush(ctx); err != nil {
+			return err
+		}
+		select {
+		case <-done:
+			return nil
+		case <-time.After(keepAliveInterval):
+			tx.Add("SELECT")
+		}
+	}
+}
+
 const beforeCommit = "pipeline.beforeCommit"
 
 // BeforeEachCommit makes a statement the last of every Tx on a connection.
