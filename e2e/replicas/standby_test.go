@@ -89,6 +89,19 @@ func TestALookupTableIsReadFromTheStandby(t *testing.T) {
 	}
 	c.DB("s1").Want(names, primary.Value(names))
 
+	// A lag that does not count as a failure is still too long to wait for under the target's locks.
+	standby.Restart(localpg.Settings{"recovery_min_apply_delay": "400ms"})
+	primary.Exec("UPDATE cities SET name = 'delayed' WHERE id % 1000 = 0")
+	before = rowsRead(primary, "cities")
+	c.Must("assign", "11", "s0")
+	if result := c.Must("move", "11", "--to", "s1"); strings.Contains(result.Stderr, "not to its standby") {
+		t.Error("the standby was given up for all reads")
+	}
+	if read := rowsRead(primary, "cities") - before; read < rows {
+		t.Errorf("the move waited for the standby, and read only %d of the table's rows on the primary", read)
+	}
+	c.DB("s1").Want(names, primary.Value(names))
+
 	standby.Exec("SELECT pg_wal_replay_pause()")
 	primary.Exec("UPDATE cities SET name = 'renamed' WHERE id % 1000 = 0")
 	c.Move(bucket, "s1")

@@ -96,12 +96,12 @@ func (l *link) use(ctx context.Context) (_ context.Context, done func()) {
 	}
 }
 
-// await waits until the standby shows the mark.
-func (l *link) await(ctx context.Context, mark Mark) error {
+// await waits until the standby shows the mark. The deadline may be zero.
+func (l *link) await(ctx context.Context, mark Mark, deadline time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
 	late := errSilent
-	_, err := retry.Poll(ctx, time.Time{}, 200*time.Microsecond, 50*time.Millisecond, func() (shown bool, err error) {
+	shown, err := retry.Poll(ctx, deadline, 200*time.Microsecond, 50*time.Millisecond, func() (shown bool, err error) {
 		var recovering bool
 		err = l.db.QueryRow(ctx, "SELECT pg_is_in_recovery(), coalesce("+string(mark)+", false)", pgx.QueryExecModeExec).Scan(&recovering, &shown)
 		if err == nil && !recovering {
@@ -112,8 +112,10 @@ func (l *link) await(ctx context.Context, mark Mark) error {
 		return shown, err
 	})
 	switch {
-	case err == nil:
+	case shown:
 		return nil
+	case err == nil:
+		return ErrBehind
 	case l.life.Err() != nil:
 		return standbyFault{context.Cause(l.life)}
 	case ctx.Err() != nil:

@@ -75,7 +75,12 @@ type Source struct {
 	Confirm func() error
 	// CatchUp waits until DB has all that the primary has committed so far. It is nil on the primary.
 	CatchUp func() error
+	// Hurry makes both fail with ErrBehind once they have waited so long in all. It is for a read that holds locks, and nil on the primary.
+	Hurry func(within time.Duration)
 }
+
+// ErrBehind is no fault of the standby's: it lags by more than one read could wait for.
+var ErrBehind = errors.New("the standby is behind")
 
 // Primary is the Source for a read that stays there.
 func Primary(db *pgxpool.Pool) Source { return Source{DB: db, Confirm: func() error { return nil }} }
@@ -120,12 +125,18 @@ func (r *Reader) try(ctx context.Context, l *link, work Work) (again bool, err e
 	reading, done := l.use(ctx)
 	defer done()
 	gaveWay := pg.NoteGivingWay()
+	var left *time.Duration
 	await := func() error {
 		mark, err := r.marks.next(ctx)
 		if err != nil {
 			return fmt.Errorf("marking %s for its standby: %w", r.config.Server.Name, err)
 		}
-		return l.await(reading, mark)
+		var deadline time.Time
+		if left != nil {
+			deadline = time.Now().Add(*left)
+			defer func() { *left = time.Until(deadline) }()
+		}
+		return l.await(reading, mark, deadline)
 	}
 	confirmed := false
 	confirm := func() error {
@@ -137,12 +148,12 @@ func (r *Reader) try(ctx context.Context, l *link, work Work) (again bool, err e
 		_, again = errors.AsType[standbyFault](err)
 		return again && ctx.Err() == nil, err
 	}
-	err = work(reading, Source{DB: l.db, Confirm: confirm, CatchUp: await})
+	err = work(reading, Source{DB: l.db, Confirm: confirm, CatchUp: await, Hurry: func(within time.Duration) { left = &within }})
 	if err == nil && !confirmed {
 		err = confirm()
 	}
 	switch _, certain := errors.AsType[standbyFault](err); {
-	case err == nil, confirmed, ctx.Err() != nil:
+	case err == nil, confirmed, ctx.Err() != nil, errors.Is(err, ErrBehind):
 		return false, err
 	case gaveWay() && pg.Transient(err): // no fault of the standby's, and so no reason to load the primary
 		return false, err

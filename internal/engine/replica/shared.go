@@ -17,8 +17,13 @@ import (
 	"github.com/bucketshift/bucketshift/verify"
 )
 
-// Rows that cannot be written are found by halving. One call stops at this many failures.
-const maxSharedFailures = 60
+const (
+	// Rows that cannot be written are found by halving. One call stops at this many failures.
+	maxSharedFailures = 60
+	// Other moves wait for a transaction that writes shared rows, and give up after 500 ms. So it waits only this long for a standby.
+	// After so many misses in a row, the attempt reads lookup rows from the primary.
+	standbyWait, maxStandbyMisses = 200 * time.Millisecond, 5
+)
 
 // sharedRows is the replica's work on rows that are in no bucket. None of it is stored: each attempt goes over all of
 // them before it is ready. A key of a view is dirty only if its rows differ and may not be overwritten.
@@ -28,6 +33,8 @@ type sharedRows struct {
 	lookups shared.Lookups
 	// following says that the attempt has begun to go over the owned rows, so that their changes in the stream count.
 	following bool
+	// standbyMisses counts the transactions in a row for which the standby was behind.
+	standbyMisses int
 	// These are still to be copied. No cutover is possible before the first two are, and the third have dirty keys that wait for them.
 	referred, changed, lacking change.Keys
 	obstacles                  map[*schema.Table]string // by view: why rows could not be written
@@ -108,16 +115,20 @@ func (r *Replica) copyShared(ctx context.Context, reason shared.Reason, keys cha
 func (r *Replica) writeShared(ctx context.Context, reason shared.Reason, keys change.Keys) (differing change.Keys, err error) {
 	primary := standby.Primary(r.cfg.Source.Serial)
 	write := func(reading context.Context, from standby.Source) error {
-		if differing = (change.Keys{}); from.CatchUp == nil {
+		if differing = (change.Keys{}); from.Hurry == nil {
 			from = primary
+		} else {
+			from.Hurry(standbyWait)
 		}
 		return r.write(ctx, func(tx *pipeline.Tx) error { return r.shared.copier.Copy(reading, from, tx, reason, keys, differing) })
 	}
-	if reason == shared.Listed {
-		err = r.cfg.Source.Reads.Read(ctx, write)
-	} else {
-		err = write(ctx, primary)
+	for ; reason == shared.Listed && r.shared.standbyMisses < maxStandbyMisses; r.shared.standbyMisses++ {
+		if err = r.cfg.Source.Reads.Read(ctx, write); !errors.Is(err, standby.ErrBehind) {
+			r.shared.standbyMisses = 0
+			return differing, err
+		}
 	}
+	err = write(ctx, primary)
 	return differing, err
 }
 
