@@ -77,10 +77,12 @@ func (a *app) watchStatus(ctx context.Context, c *control.Control, bucket *strin
 		}
 		reading, cancel := context.WithTimeout(ctx, watchTimeout)
 		latest, err := c.Overview.Again(reading, bucket, status)
-		if err == nil {
-			err = addLiveRun(reading, c, bucket, &latest)
-		}
 		cancel()
+		if err == nil { // a shard that hangs may have used up that time
+			reading, cancel = context.WithTimeout(ctx, watchTimeout)
+			err = addLiveRun(reading, c, bucket, &latest)
+			cancel()
+		}
 		switch {
 		case ctx.Err() != nil:
 			return ctx.Err()

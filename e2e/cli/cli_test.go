@@ -167,6 +167,9 @@ func TestStatusMarksTheRoutesOfAShardThatDoesNotAnswer(t *testing.T) {
 			t.Error(line)
 		}
 	}
+	watch := c.Start([]string{"status", "--watch", "--json"})
+	pgtest.Eventually(t, "a watch to warn each time", func() bool { return strings.Count(watch.Stdout(), "cannot connect to s1") > 1 })
+	watch.Kill()
 }
 
 func TestStatusIdleAndWatch(t *testing.T) {

@@ -55,7 +55,6 @@ func (s *Service) status(ctx context.Context, bucket *string, silent map[string]
 	if err == nil && bucket != nil && len(status.Routes)+len(status.Unsettled) == 0 {
 		_, err = s.Cluster.Owner(ctx, *bucket)
 	}
-	status.Unconfirmed = slices.Sorted(maps.Keys(silent))
 	s.addWarnings(ctx, &status, silent)
 	return status, err
 }
@@ -63,10 +62,14 @@ func (s *Service) status(ctx context.Context, bucket *string, silent map[string]
 // Again is Uncorrected for a watch. Of the guards it reads only those of the buckets that were unsettled before.
 func (s *Service) Again(ctx context.Context, bucket *string, before cluster.Status) (cluster.Status, error) {
 	status, err := s.Cluster.Status(ctx, bucket)
-	if len(before.Unsettled) > 0 {
-		status.Unsettled = failover.Survey(ctx, s.Cluster, failover.Request{Buckets: recovery.Buckets(before.Unsettled)}).Unsettled
+	var silent map[string]error
+	if len(before.Unconfirmed) > 0 {
+		silent = s.Cluster.Each(ctx, func(ctx context.Context, shard *cluster.Shard) error { return shard.DB.Ping(ctx) })
 	}
-	s.addWarnings(ctx, &status, nil)
+	if len(before.Unsettled) > 0 {
+		status.Unsettled = failover.Survey(ctx, s.Cluster, failover.Request{Buckets: recovery.Buckets(before.Unsettled), Silent: silent}).Unsettled
+	}
+	s.addWarnings(ctx, &status, silent)
 	return status, err
 }
 
@@ -74,6 +77,7 @@ func (s *Service) addWarnings(ctx context.Context, status *cluster.Status, silen
 	for _, u := range status.Unsettled {
 		status.Warnings = append(status.Warnings, u.Problem)
 	}
+	status.Unconfirmed = slices.Sorted(maps.Keys(silent))
 	for _, shard := range status.Unconfirmed {
 		status.Warnings = append(status.Warnings, silenceOf(shard, silent[shard]).Problem)
 	}
