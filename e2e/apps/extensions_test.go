@@ -43,6 +43,20 @@ func TestPartmanGoesOnMakingPartitionsOnTheNewShard(t *testing.T) {
 	s0.Want(`SELECT id FROM hits_p500`, "550")
 }
 
+func TestRulesThatCheckProposesFitWholeTablesBesidePartman(t *testing.T) {
+	t.Parallel()
+	c := pgtest.New(t, pgtest.Options{Shards: []string{"s0", "s1"}, BucketBy: "tables", Config: "[buckets]\nbilling = ['billing.*']\n"})
+	// The template is as create_parent makes it, whose arguments differ between versions.
+	c.DB("s0").Exec(`
+		CREATE SCHEMA billing; CREATE TABLE billing.invoices (id int PRIMARY KEY);
+		CREATE TABLE customers (id int PRIMARY KEY); INSERT INTO customers VALUES (1);
+		CREATE SCHEMA partman; CREATE EXTENSION pg_partman SCHEMA partman;
+		CREATE TABLE hits (id bigint) PARTITION BY RANGE (id);
+		CREATE TABLE partman.template_public_hits (LIKE hits)`)
+	c.Must("init", "--copy-schema")
+	c.Run("check", "billing", "--to", "s1").Expect(refusal.Refused, "list it under [buckets]")
+}
+
 func TestCronJobsAndPostGISSystemsReachTheNewShard(t *testing.T) {
 	t.Parallel()
 	c := pgtest.New(t, pgtest.Options{
