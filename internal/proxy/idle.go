@@ -35,8 +35,6 @@ func (s *session) awaitClient() error {
 	}
 }
 
-// Setting a deadline fails only on a closed connection, whose next read says so.
-
 // interruptIfIdle is called once the proxy is stopping. A session that has just woken up sees that, and ends anyway.
 func (s *session) interruptIfIdle() {
 	if s.idle.Load() {

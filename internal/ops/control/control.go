@@ -26,7 +26,7 @@ import (
 type Options struct {
 	Log     zerolog.Logger
 	Observe func([]catalog.Group)
-	// Patience is how long a wait may go without progress. The default is retry.Outage.
+	// Timeout is how long a wait may go without progress. The default is retry.Outage.
 	Timeout time.Duration
 }
 

@@ -32,7 +32,7 @@ type Service struct {
 	Goals    *goals.Service
 	Recovery *recovery.Service
 	Log      zerolog.Logger
-	// Patience is how long to wait for a server, or for another process that deletes the same copies.
+	// Timeout is how long to wait for a server, or for another process that deletes the same copies.
 	Timeout time.Duration
 }
 

@@ -47,7 +47,7 @@ type Request struct {
 	Bucket *string
 	// Owner decides for a bucket for which the guards do not show one.
 	Owner string
-	// Patience is how long to wait for a shard or a standby.
+	// Timeout is how long to wait for a shard or a standby.
 	Timeout time.Duration
 	// Detach leaves the cancels that follow to serve.
 	Detach bool

@@ -32,7 +32,7 @@ type Scheduler struct {
 	Log     zerolog.Logger
 	// Observe, if set, sees the live groups of the moves that a command waits for, several times a second.
 	Observe func([]catalog.Group)
-	// Patience is how long a wait may go without progress.
+	// Timeout is how long a wait may go without progress.
 	Timeout time.Duration
 }
 
