@@ -1,6 +1,7 @@
 package main
 
 import (
+	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -33,6 +34,9 @@ func manCommand() *cobra.Command {
 				}
 			}
 			root.Long, root.DisableAutoGenTag = root.Long+manFiles, true
+			if err := os.MkdirAll(args[0], 0o755); err != nil {
+				return err
+			}
 			return doc.GenManTree(root, &doc.GenManHeader{Source: "bucketshift " + root.Version}, args[0])
 		},
 	}

@@ -78,7 +78,7 @@ func TestHelpEndsInAnExample(t *testing.T) {
 
 func TestTheManualHasEveryCommandAndFlag(t *testing.T) {
 	t.Parallel()
-	pages := t.TempDir()
+	pages := t.TempDir() + "/man1"
 	run(t, "man", pages).Expect(refusal.Done)
 	for _, name := range commands(t) {
 		page, err := os.ReadFile(pages + "/bucketshift-" + name + ".1")
