@@ -144,11 +144,11 @@ func (s *site) writeBacklog(ctx context.Context, guarded bool, keys int64, seed 
 	if _, err := s.source.db.Exec(ctx, `CALL backlog($1, $2)`, ids, guarded); err != nil {
 		return nil, err
 	}
-	return s.markLastWrite(ctx, guarded)
+	return s.writeLastRow(ctx, guarded)
 }
 
-// markLastWrite writes once more, which also flushes the WAL. That row is cheap to watch, and the ledger then decides.
-func (s *site) markLastWrite(ctx context.Context, guarded bool) (arrival, error) {
+// writeLastRow writes once more, which also flushes the WAL. That row is cheap to watch, and the ledger then decides.
+func (s *site) writeLastRow(ctx context.Context, guarded bool) (arrival, error) {
 	var version int64
 	var pipeline pgx.Batch
 	if guarded {

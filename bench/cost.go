@@ -92,7 +92,7 @@ func (s *site) withoutGuard(ctx context.Context, a app, who contender, out *sect
 	}
 	return s.withSubscription(ctx, false, func(ctx context.Context) error {
 		return s.flatOut(ctx, a.direct, who, s.limited(func(ctx context.Context) error {
-			arrived, err := s.markLastWrite(ctx, false)
+			arrived, err := s.writeLastRow(ctx, false)
 			if err == nil {
 				_, err = arrived(ctx)
 			}

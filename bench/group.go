@@ -34,7 +34,7 @@ func (y tenancy) items() int64 { return y.rows - y.rows/10 }
 
 // subject has items, which the key indexes by tenant, and events, which nothing does.
 func (y tenancy) subject() subject {
-	const mark = "(hashtextextended(concat(tenant_id, ' ', id), 0) >> 40)"
+	const rowHash = "(hashtextextended(concat(tenant_id, ' ', id), 0) >> 40)"
 	return subject{
 		schema: narrowSQL + `CREATE TABLE events (id bigint PRIMARY KEY, tenant_id bigint NOT NULL, payload text NOT NULL) WITH (autovacuum_enabled = false);`,
 		seed: fmt.Sprintf(`
@@ -44,8 +44,8 @@ func (y tenancy) subject() subject {
 			firstStaying, neighbourRows, 2-y.tenants, y.items(), y.tenants, y.tenants*(y.rows/10)),
 		config: "bucket_column = 'tenant_id'\n" + narrowRules,
 		sums: `
-			SELECT count(*), coalesce(sum(row_version), 0), coalesce(sum(balance), 0), coalesce(sum(` + mark + ` * row_version), 0),
-			       coalesce(sum(hashtextextended(payload, ` + mark + `) >> 32), 0)
+			SELECT count(*), coalesce(sum(row_version), 0), coalesce(sum(balance), 0), coalesce(sum(` + rowHash + ` * row_version), 0),
+			       coalesce(sum(hashtextextended(payload, ` + rowHash + `) >> 32), 0)
 			  FROM (SELECT tenant_id, id, row_version, balance, payload FROM items UNION ALL SELECT tenant_id, id, 0, 0, payload FROM events) rows
 			 WHERE tenant_id BETWEEN $1 AND $2`,
 		companions: y.tenants - 1,
@@ -55,12 +55,12 @@ func (y tenancy) subject() subject {
 // load updates any item of any tenant, 300 times a second.
 func (y tenancy) load() load {
 	work := func(ctx context.Context, tx pgx.Tx, tenant int64) (sums, error) {
-		var mark int64
+		var rowHash int64
 		err := tx.QueryRow(ctx, `
-			UPDATE items SET row_version = row_version + 1, balance = balance + m.mark
-			  FROM (SELECT hashtextextended(concat($1::bigint, ' ', $2::bigint), 0) >> 40) m(mark) WHERE tenant_id = $1 AND id = $2 RETURNING m.mark`,
-			tenant, 1+rand.Int64N(map[bool]int64{true: neighbourRows, false: y.items()}[tenant == firstStaying])).Scan(&mark)
-		return updated(mark), err
+			UPDATE items SET row_version = row_version + 1, balance = balance + m.rowHash
+			  FROM (SELECT hashtextextended(concat($1::bigint, ' ', $2::bigint), 0) >> 40) m(rowHash) WHERE tenant_id = $1 AND id = $2 RETURNING m.rowHash`,
+			tenant, 1+rand.Int64N(map[bool]int64{true: neighbourRows, false: y.items()}[tenant == firstStaying])).Scan(&rowHash)
+		return updated(rowHash), err
 	}
 	return load{own: team{writers: 8, rate: 300, work: work}, others: team{writers: 2, rate: 50, work: work}, neighbour: func() int64 { return firstStaying }}
 }

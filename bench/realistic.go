@@ -90,8 +90,8 @@ func (t table) partition(day int) string {
 	return fmt.Sprintf("CREATE TABLE %[1]s_%[2]d PARTITION OF %[1]s FOR VALUES FROM (%[2]d) TO (%[3]d) WITH (autovacuum_enabled = false);", t.name(), day, day+1)
 }
 
-// mark is SQL for a row's own number in the ledger: a hash of its table, and of the columns that no update changes.
-func (t table) mark() string {
+// rowHash is SQL for a row's own number in the ledger: a hash of its table, and of the columns that no update changes.
+func (t table) rowHash() string {
 	columns, _ := t.references("")
 	return fmt.Sprintf("(hashtextextended(concat_ws(' ', id, tenant_id, payload%s), %d) >> 40)", columns, t.number)
 }
@@ -137,13 +137,13 @@ func realistic(h shape) subject {
 		if !t.uuid() {
 			seed += fmt.Sprintf("SELECT setval('%[1]s_id_seq', max(id)) FROM %[1]s;", t.name())
 		}
-		rows = append(rows, fmt.Sprintf("SELECT row_version, balance, %s AS mark FROM %s WHERE tenant_id BETWEEN $1 AND $2", t.mark(), t.name()))
+		rows = append(rows, fmt.Sprintf("SELECT row_version, balance, %s AS rowHash FROM %s WHERE tenant_id BETWEEN $1 AND $2", t.rowHash(), t.name()))
 	}
 	rows = append(rows, "SELECT 0, 0, hashtext(name) FROM tenants WHERE id BETWEEN $1 AND $2")
 	return subject{
 		schema: schema, seed: seed, init: []string{"--interleave-sequences", "16"},
 		config: "bucket_column = 'tenant_id'\n[tables.tenants]\nbucket_column = 'id'\n[tables.users]\nshared = true\n",
-		sums: `SELECT count(*), coalesce(sum(row_version), 0), coalesce(sum(balance), 0), coalesce(sum(mark * row_version), 0), coalesce(sum(mark), 0)
+		sums: `SELECT count(*), coalesce(sum(row_version), 0), coalesce(sum(balance), 0), coalesce(sum(rowHash * row_version), 0), coalesce(sum(rowHash), 0)
 		         FROM (` + strings.Join(rows, " UNION ALL ") + ") rows",
 	}
 }
@@ -176,26 +176,26 @@ func (h shape) transact(ctx context.Context, tx pgx.Tx, tenant int64, tables int
 	choose := func() (table, int64) {
 		return h.table(1 + rand.IntN(tables)), rand.Int64N(h.rowsOf(tenant))*stride + tenant
 	}
-	var mark int64
+	var rowHash int64
 
 	t, number := choose()
 	err = tx.QueryRow(ctx, fmt.Sprintf(`
 		UPDATE %[1]s SET row_version = row_version + 1, balance = balance + %[2]s, updated_at = now() WHERE tenant_id = $1 AND id = %[3]s RETURNING %[2]s`,
-		t.name(), t.mark(), t.key("$2::bigint")), tenant, number).Scan(&mark)
+		t.name(), t.rowHash(), t.key("$2::bigint")), tenant, number).Scan(&rowHash)
 	if err != nil {
 		return change, err
 	}
-	change.add(updated(mark))
+	change.add(updated(rowHash))
 
 	t, number = choose()
 	columns, values := t.references("r.n")
 	err = tx.QueryRow(ctx, fmt.Sprintf(`
 		INSERT INTO %s (tenant_id, draft, payload%s) SELECT $1, true, repeat(md5(random()::text), 3)%s FROM (SELECT $2::bigint) r(n) RETURNING %s`,
-		t.name(), columns, values, t.mark()), tenant, number).Scan(&mark)
+		t.name(), columns, values, t.rowHash()), tenant, number).Scan(&rowHash)
 	if err != nil {
 		return change, err
 	}
-	change.add(sums{Rows: 1, Payloads: mark})
+	change.add(sums{Rows: 1, Payloads: rowHash})
 
 	if rand.IntN(4) > 0 {
 		return change, nil
@@ -203,10 +203,10 @@ func (h shape) transact(ctx context.Context, tx pgx.Tx, tenant int64, tables int
 	t, _ = choose()
 	err = tx.QueryRow(ctx, fmt.Sprintf(`
 		DELETE FROM %[1]s WHERE id = (SELECT id FROM %[1]s WHERE tenant_id = $1 AND draft LIMIT 1 FOR UPDATE SKIP LOCKED) RETURNING %[2]s`,
-		t.name(), t.mark()), tenant).Scan(&mark)
+		t.name(), t.rowHash()), tenant).Scan(&rowHash)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return change, nil
 	}
-	change.add(sums{Rows: -1, Payloads: -mark})
+	change.add(sums{Rows: -1, Payloads: -rowHash})
 	return change, err
 }

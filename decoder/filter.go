@@ -258,7 +258,7 @@ func (f *filter) row(m *rowMessage) error {
 	f.tx.at.Ordinal++
 	isNew, r := f.advance(f.tx.at), f.relations[m.oid]
 	if r == nil {
-		return nil // its table has been set aside or dropped
+		return nil // its table has been suspended or dropped
 	}
 	counts := isNew && f.tx.at.LSN >= r.since
 	switch {

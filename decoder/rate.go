@@ -124,7 +124,7 @@ const dropperSQL = `
 // startDropper has the server tidy up if this process is killed: a backend does not notice that its client has gone until it answers.
 // A look does not depend on it. Call await once the look's lock is free.
 func (s Slot) startDropper(ctx context.Context, server config.Server) (await func()) {
-	conn, err := pg.Connect(ctx, server, pg.Use{Modest: true})
+	conn, err := pg.Connect(ctx, server, pg.Use{KeepReserve: true})
 	if err != nil {
 		return func() {}
 	}

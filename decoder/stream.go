@@ -35,9 +35,9 @@ var ErrTooLarge = errors.New("a row in the stream is over 1 GB as text")
 
 // Config says where to stream from.
 type Config struct {
-	Server config.Server
-	Name   string        // the connection's application_name
-	Aside  *pgxpool.Pool // for small questions to the same server
+	Server  config.Server
+	Name    string        // the connection's application_name
+	Queries *pgxpool.Pool // for small questions to the same server
 }
 
 // Stream reads a slot. One goroutine owns the connection, and fills the next batch while the last is applied.
@@ -48,7 +48,7 @@ type Stream struct {
 	server  string
 	signing signing
 	slot    Slot
-	aside   *pgxpool.Pool
+	queries *pgxpool.Pool
 	conn    *pgconn.PgConn
 
 	applied atomic.Uint64 // durably, by the reader of the batches
@@ -67,7 +67,7 @@ type Stream struct {
 
 // Dial connects, which needs no slot yet. The stream must be closed even if it never begins.
 func Dial(ctx context.Context, cfg Config) (*Stream, error) {
-	s := &Stream{server: cfg.Server.Name, aside: cfg.Aside, done: make(chan struct{}), due: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
+	s := &Stream{server: cfg.Server.Name, queries: cfg.Queries, done: make(chan struct{}), due: make(chan struct{}, 1), taken: make(chan struct{}, 1)}
 	settings := pg.Config(cfg.Server, pg.Use{Name: cfg.Name}).Config
 	settings.RuntimeParams["replication"] = "database"
 	// The server then speaks at least every ten seconds, even while it skips a huge transaction.
@@ -75,7 +75,7 @@ func Dial(ctx context.Context, cfg Config) (*Stream, error) {
 	settings.DialFunc = s.pacing.dial(settings.DialFunc)
 	err := pipeline.Both(
 		func() (err error) { s.conn, err = pgconn.ConnectConfig(ctx, &settings); return err },
-		func() (err error) { s.signing, err = readSigning(ctx, s.aside); return err })
+		func() (err error) { s.signing, err = readSigning(ctx, s.queries); return err })
 	if err == nil {
 		return s, nil
 	}
@@ -215,7 +215,7 @@ func (s *Stream) position() pg.LSN {
 
 // checkReach must also come after the server has taken the slot, since that moves a start that lies before the slot forward without a word.
 func (s *Stream) checkReach(ctx context.Context, from pg.LSN) error {
-	state, err := s.slot.State(ctx, s.aside)
+	state, err := s.slot.State(ctx, s.queries)
 	if err == nil && !state.Reaches(from) {
 		return ErrGap
 	}

@@ -165,7 +165,7 @@ func (s *Stream) clearForAck(ctx context.Context) error {
 				horizon = 0
 			}
 		})
-		if err := f.To(ctx, s.aside); err != nil {
+		if err := f.To(ctx, s.queries); err != nil {
 			return err
 		}
 	}

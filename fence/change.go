@@ -58,14 +58,14 @@ func (c Change) Busy(ctx context.Context, source pg.Querier, bucket string, maxP
 
 // Import marks the target's guards after the source's, unless this move has done so before. It also withdraws
 // every earlier offer, so nothing can be taken over until a try makes its own. No try may have been committed.
-// Where guards tile a space it adds none, since one might overlap others: Cut has made them.
+// Where guards cover all keys it adds none, since one might overlap others: Cut has made them.
 // It fails with an UnimportedError if a guard is in a state from which it cannot be marked.
-func (c Claim) Import(ctx context.Context, target *pgxpool.Pool, source []Guard, tiled bool) error {
+func (c Claim) Import(ctx context.Context, target *pgxpool.Pool, source []Guard, exhaustive bool) error {
 	var f pipeline.Pipeline
 	f.Add(`SELECT bucketshift.claimed($1, $2)`, c.args()...)
 	f.Add(`DELETE FROM bucketshift.offer WHERE move_id = $1`, pipeline.Int(c.Move))
 	wanted := "true"
-	if tiled {
+	if exhaustive {
 		wanted = `EXISTS (SELECT FROM bucketshift.guard x WHERE x.bucket = s.bucket COLLATE "C" FOR NO KEY UPDATE)`
 	}
 	f.Once(`

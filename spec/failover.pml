@@ -22,7 +22,7 @@
 #define OWN_TOKEN 7   /* of a commit point that recover has made again */
 
 mtype = { NONE, ACTIVE, MIGRATING, IMPORTING, MOVED };
-typedef Shard { mtype state; byte epoch, mark, token, offer, rows };
+typedef Shard { mtype state; byte epoch, intent, token, offer, rows };
 Shard p[2], standby[2];
 #define S p[0]
 #define T p[1]
@@ -43,15 +43,15 @@ bit fell, reopened, reached;
 #else
 #define REFUSES DOUBT
 #endif
-#define DOUBT      (S.state == MIGRATING && S.mark && S.mark != timeline[0])
+#define DOUBT      (S.state == MIGRATING && S.intent && S.intent != timeline[0])
 #define OPEN0      ((S.state == ACTIVE || S.state == MIGRATING) && !REFUSES)
 #define OPEN1      (T.state == ACTIVE)
 #define LET_GO     (S.state == MOVED && S.token)
 #define ACCEPTS    (T.state == IMPORTING && T.offer && revealed & 1 << T.offer)
 #define HAS(s)     ((p[s].rows & promised) == promised)
-#define SAME(s)    (standby[s].state == p[s].state && standby[s].epoch == p[s].epoch && standby[s].mark == p[s].mark && \
+#define SAME(s)    (standby[s].state == p[s].state && standby[s].epoch == p[s].epoch && standby[s].intent == p[s].intent && \
                     standby[s].token == p[s].token && standby[s].offer == p[s].offer && standby[s].rows == p[s].rows)
-#define COPY(a, b) a.state = b.state; a.epoch = b.epoch; a.mark = b.mark; a.token = b.token; a.offer = b.offer; a.rows = b.rows
+#define COPY(a, b) a.state = b.state; a.epoch = b.epoch; a.intent = b.intent; a.token = b.token; a.offer = b.offer; a.rows = b.rows
 #define KNOW(e)    known_epoch = ((e) > known_epoch -> (e) : known_epoch)
 #define ONE_OWNER  (!(OPEN0 && OPEN1))
 #define NOTHING_LOST ((!OPEN0 || HAS(0)) && (!OPEN1 || HAS(1)))
@@ -87,14 +87,14 @@ proctype world() {
   :: d_step { !SAME(1) -> COPY(standby[1], T) }
   :: d_step { failovers < FAILOVERS -> fail_over(0); fence = 0 }
   :: d_step { failovers < FAILOVERS -> fail_over(1) }
-  /* A driver, or recover, takes the mark back. It waits for an open fence, and leaves another timeline's mark alone. */
-#ifdef NO_UNMARK_LOCK
-  :: d_step { S.state == MIGRATING && S.mark && !DOUBT -> S.mark = 0 }
+  /* A driver, or recover, takes the intent back. It waits for an open fence, and leaves another timeline's intent alone. */
+#ifdef NO_CLEAR_LOCK
+  :: d_step { S.state == MIGRATING && S.intent && !DOUBT -> S.intent = 0 }
 #else
-#ifdef NO_UNMARK_CHECK
-  :: d_step { S.state == MIGRATING && S.mark && !fence -> S.mark = 0 }
+#ifdef NO_CLEAR_CHECK
+  :: d_step { S.state == MIGRATING && S.intent && !fence -> S.intent = 0 }
 #else
-  :: d_step { S.state == MIGRATING && S.mark && !DOUBT && !fence -> S.mark = 0 }
+  :: d_step { S.state == MIGRATING && S.intent && !DOUBT && !fence -> S.intent = 0 }
 #endif
 #endif
   /* A batch of cleanup. Its wait for the owner's standby is over for good once that has the take_over. */
@@ -139,23 +139,23 @@ start:
        T.state = IMPORTING; T.offer = 0 }
   :: DOUBT   /* it has not looked */
   fi;
-#ifndef NO_MARK
+#ifndef NO_INTENT
   if GIVE_UP
-#ifdef NO_MARK_CHECK
-  :: d_step { HOLDS(0) && S.state == MIGRATING -> S.mark = timeline[0] }
+#ifdef NO_INTENT_CHECK
+  :: d_step { HOLDS(0) && S.state == MIGRATING -> S.intent = timeline[0] }
 #else
-  :: d_step { HOLDS(0) && S.state == MIGRATING && !DOUBT -> S.mark = timeline[0] }
+  :: d_step { HOLDS(0) && S.state == MIGRATING && !DOUBT -> S.intent = timeline[0] }
 #endif
   fi;
-#ifndef NO_MARK_WAIT
-  if GIVE_UP :: standby[0].mark == timeline[0] && standby[0].state == MIGRATING && standby[0].epoch == epoch && SAME(0) fi;
+#ifndef NO_INTENT_WAIT
+  if GIVE_UP :: standby[0].intent == timeline[0] && standby[0].state == MIGRATING && standby[0].epoch == epoch && SAME(0) fi;
 #endif
 #endif
   if GIVE_UP
-#if defined(NO_MARK) || defined(NO_MARK_AT_FENCE)
+#if defined(NO_INTENT) || defined(NO_INTENT_AT_FENCE)
   :: d_step { HOLDS(0) && S.state == MIGRATING && S.epoch == epoch -> fence = 1 }
 #else
-  :: d_step { HOLDS(0) && S.state == MIGRATING && S.epoch == epoch && S.mark == timeline[0] -> fence = 1 }
+  :: d_step { HOLDS(0) && S.state == MIGRATING && S.epoch == epoch && S.intent == timeline[0] -> fence = 1 }
 #endif
   fi;
 #ifdef NO_OFFER_WITH_ROWS
@@ -227,7 +227,7 @@ start:
        S.epoch = top + 2;
 #endif
        fell = fell || S.epoch <= known_epoch && !reopened;
-       S.state = MIGRATING; S.mark = 0; S.token = 0; fence = 0; reopened = 1 }
+       S.state = MIGRATING; S.intent = 0; S.token = 0; fence = 0; reopened = 1 }
   fi;
 out:
   atomic { state = 0; epoch = 0; token = 0; offer = 0; top = 0; line = 0 }

@@ -46,7 +46,7 @@ check holds owner.pml
 check holds owner.pml -DSHARDS=3 -DATTEMPTS=3
 check holds rows.pml
 check holds waves.pml
-check holds tiles.pml
+check holds intervals.pml
 check holds failover.pml
 
 # A mutation breaks early, so compiling is most of its time.

@@ -103,7 +103,7 @@ BEGIN
   END IF;
   IF cardinality(buckets) > (SELECT count(*) FROM bucketshift.mark m
                               WHERE m.bucket = ANY (buckets) AND m.move_id = move AND m.timeline = (SELECT bucketshift.timeline())) THEN
-    RAISE EXCEPTION 'a bucket has no mark of this timeline for move %', move USING ERRCODE = 'BS100';
+    RAISE EXCEPTION 'a bucket has no intent of this timeline for move %', move USING ERRCODE = 'BS100';
   END IF;
   buckets := bucketshift.stop_writers(buckets, max_pause_ms);
   RETURN QUERY UPDATE bucketshift.guard g SET state = 'MOVED', owner = target, epoch = g.epoch + 1, token = secret

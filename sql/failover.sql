@@ -39,8 +39,8 @@ BEGIN
     ON CONFLICT (bucket) DO UPDATE SET move_id = move, timeline = excluded.timeline WHERE m.move_id <> move;
 END $$;
 
--- Takes back a move's marks, but those of the buckets to keep, so that a later promotion leaves nothing in doubt. The lock on the claim waits
--- for an open fence, and a later fence needs a new mark. So a standby that has this has every commit point under the old one.
+-- Takes back a move's intents, but those of the buckets to keep, so that a later promotion leaves nothing in doubt. The lock on the claim waits
+-- for an open fence, and a later fence needs a new intent. So a standby that has this has every commit point under the old one.
 CREATE OR REPLACE FUNCTION bucketshift.clear_marks(move bigint, keep text[]) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

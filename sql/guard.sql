@@ -55,8 +55,8 @@ BEGIN
   RETURN bucketshift.signed_with((SELECT s.secret FROM bucketshift.signing s WHERE s.only_row AND move > s.after_move), prefix, move, content);
 END $$;
 
--- Spares the writers of moving buckets a look at the marks and the throttles, while no bucket is in doubt and no move is throttled.
--- Only a promotion brings doubt, and a promoted standby has another start time. So the answer lapses by itself, and no mark has to
+-- Spares the writers of moving buckets a look at the intents and the throttles, while no bucket is in doubt and no move is throttled.
+-- Only a promotion brings doubt, and a promoted standby has another start time. So the answer lapses by itself, and no intent has to
 -- keep it up. A throttle that races with this may be missed until it is renewed.
 CREATE OR REPLACE FUNCTION bucketshift.review_hindrances() RETURNS void
 LANGUAGE plpgsql AS $$

@@ -1,5 +1,5 @@
 -- The guard's functions for bucket_by = "range" and "hash", in place of values.sql. init fills in what stands in double braces.
--- A bucket's name is its interval. Each shard's guards tile the whole space; only the owner's tile is sure to be current.
+-- A bucket's name is its interval. Each shard's guards cover the whole space; only the owner's guard is sure to be current.
 
 DO $$ BEGIN
   IF to_regtype('bucketshift.point') IS NULL THEN
@@ -38,19 +38,19 @@ DO $$ DECLARE t text; BEGIN
   END LOOP;
 END $$;
 
--- The tile that holds a key on this shard. Before init has written any, it names one that is not there.
+-- The guard that holds a key on this shard. Before init has written any, it names one that is not there.
 CREATE OR REPLACE FUNCTION bucketshift.bucket_of(key text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
   RETURN coalesce((SELECT x.bucket FROM bucketshift.guard x WHERE x.lo <= bucketshift.point_of(key) ORDER BY x.lo DESC LIMIT 1), '..');
 END $$;
 
--- A tile's ends, as enter records them for enforce's triggers. They are read back the same under any settings.
+-- A guard's ends, as enter records them for enforce's triggers. They are read back the same under any settings.
 CREATE OR REPLACE FUNCTION bucketshift.ends_of(lo bucketshift.point, hi bucketshift.point) RETURNS text
 LANGUAGE sql STABLE PARALLEL SAFE
 RETURN array_remove(ARRAY[{{lo}}, {{hi}}], NULL)::text;
 
--- The ends of the tile that holds a key.
+-- The ends of the guard that holds a key.
 CREATE OR REPLACE FUNCTION bucketshift.span_of(key text) RETURNS text
 LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -128,7 +128,7 @@ BEGIN
   RETURN was.epoch;
 END $$;
 
--- On a move's target: deletes tiles that are still MOVED by the same moves, for others to take their place.
+-- On a move's target: deletes guards that are still MOVED by the same moves, for others to take their place.
 CREATE OR REPLACE FUNCTION bucketshift.drop_tiles(buckets text[], moves bigint[]) RETURNS void
 LANGUAGE plpgsql AS $$
 DECLARE

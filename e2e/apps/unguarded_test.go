@@ -59,7 +59,7 @@ func TestUnguardedDeleteDuringTheCopyCountsOnceItHits(t *testing.T) {
 	c.DB("s0").Exec(`DELETE FROM lines WHERE order_id = 4220`)
 	move := c.StartMoveAt(hook.Copied, "42", "s1")
 	c.DB("s0").Exec(`DELETE FROM orders WHERE id = 4220`)
-	move.Await(hook.Applied) // parked, since the copy has not ended
+	move.Await(hook.Applied) // pending, since the copy has not ended
 	move.Release(hook.Copied)
 	move.Wait().Expect(refusal.Refused, "unguarded write to public.orders")
 }

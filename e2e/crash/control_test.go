@@ -30,7 +30,7 @@ func TestCutoverBacksOffFromALongTransaction(t *testing.T) {
 	long.Exec("COMMIT")
 	cutover.Wait().Expect(refusal.Done)
 	held.Wait().Expect(refusal.Done)
-	if retries := r.settled("s1").Counts.Retries; retries[client.Frozen]+retries[client.Unreachable] > 0 {
+	if retries := r.assertEndsOn("s1").Counts.Retries; retries[client.Frozen]+retries[client.Unreachable] > 0 {
 		t.Errorf("the writers met more than a wait and a redirect: %v", retries)
 	}
 }
@@ -61,7 +61,7 @@ func TestPauseStopsTheCopyAndTheCutoverButNotTheStream(t *testing.T) {
 		r.Must("resume", bucket)
 	}
 	move.Wait().Expect(refusal.Done)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestInterruptSaysHowToGoOn(t *testing.T) {
@@ -71,7 +71,7 @@ func TestInterruptSaysHowToGoOn(t *testing.T) {
 	move.Signal(os.Interrupt)
 	move.Wait().Expect(refusal.Interrupted, "bucketshift move 42 --to s1 --hold", "bucketshift cancel 42")
 	r.Move(bucket, "s1")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestRollbackCopiesOnlyWhatDiffers(t *testing.T) {
@@ -111,14 +111,14 @@ func TestRollbackOfAReversibleMoveIsOnlyACutover(t *testing.T) {
 	if work() != before || rollback.Count(hook.Leased) > 0 {
 		t.Errorf("the rollback copied or compared %d ranges", work()-before)
 	}
-	r.settled("s0")
+	r.assertEndsOn("s0")
 }
 
 func TestWayBackClosesAfterKeepSource(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, longPause+"keep_source = \"3s\"\n")
 	r.Must(moveTo("s1", "--reversible")...)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 	r.Must("cleanup", bucket)
 	r.wantEmpty("s0")
 }
@@ -157,7 +157,7 @@ func TestCleanupRefusals(t *testing.T) {
 
 	r.Must("cleanup", bucket, "--now", "--force")
 	r.wantEmpty("s0")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 // The digest comes after this write and so cannot show it. Only the stream does, also to a later process.

@@ -49,7 +49,7 @@ func TestDriverThatWakesAfterTheSwitchTriesAgain(t *testing.T) {
 		move.Release(step)
 	}
 	move.Wait().Expect(refusal.Done)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 // The stale driver wakes when the guards are in the very states that it left: MIGRATING on s0, IMPORTING on s1.
@@ -75,7 +75,7 @@ func TestStaleDriverChangesNothingAfterThereAndBack(t *testing.T) {
 			}
 			r.Must("cutover", bucket)
 			held.Wait().Expect(refusal.Done)
-			r.settled("s1")
+			r.assertEndsOn("s1")
 		})
 	}
 }
@@ -97,5 +97,5 @@ func TestLeasePassesOnDeathAndOnlyThen(t *testing.T) {
 	})
 	r.Must("cutover", bucket)
 	second.Wait().Expect(refusal.Done)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }

@@ -24,13 +24,13 @@ func TestKillAtEveryStepOfMoveAndRollback(t *testing.T) {
 	r := newRig(t, longPause)
 	r.killAt(slices.Concat(moveSteps, cutoverSteps), moveTo("s1")...)
 	r.Move(bucket, "s1")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 
 	r.writers = r.write(bucket)
 	r.killAt(slices.Concat(rollbackSteps, cutoverSteps), "rollback", bucket)
 	r.Must("rollback", bucket)
 	r.Must("rollback", bucket)
-	r.settled("s0")
+	r.assertEndsOn("s0")
 	if status := r.Status(); len(status.Moves) != 2 || status.Route(bucket).Epoch != 3 {
 		t.Errorf("want two moves and epoch 3, got %+v", status)
 	}
@@ -55,7 +55,7 @@ func TestKillAtEveryStepOfCutoverAndCleanup(t *testing.T) {
 	r.Must("cleanup", bucket, "--now")
 	r.wantEmpty("s0")
 	r.AwaitPhase(bucket, "done")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 	if n := len(r.Rows("s0", "7").Items); n != pgtest.SeedRows {
 		t.Errorf("the neighbour on s0 has %d items", n)
 	}
@@ -68,7 +68,7 @@ func TestKillAtEveryStepOfCancel(t *testing.T) {
 	r.killAt(cancelSteps, "cancel", bucket)
 	r.Must("cancel", bucket)
 	r.wantEmpty("s1")
-	r.settled("s0")
+	r.assertEndsOn("s0")
 }
 
 func TestCancelUndoesWhateverAKillLeft(t *testing.T) {
@@ -83,7 +83,7 @@ func TestCancelUndoesWhateverAKillLeft(t *testing.T) {
 	}
 	r.startAt(hook.Committed, moveTo("s1")...).Kill()
 	r.Run("cancel", bucket).Expect(refusal.Refused, "PAST_CUTOVER")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestCopyResumesInMidTable(t *testing.T) {
@@ -109,7 +109,7 @@ func TestCopyResumesInMidTable(t *testing.T) {
 		t.Errorf("the second run copied %d chunks of the %s left, and the rows went from %v to %v", second.Count(hook.ChunkCopied), left, before, after)
 	}
 	r.writers = r.write(bucket)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestClientFinishesTheCutoverOfADeadDriver(t *testing.T) {
@@ -122,5 +122,5 @@ func TestClientFinishesTheCutoverOfADeadDriver(t *testing.T) {
 	r.wantGuard("s1", "ACTIVE")
 	r.Must("status").Expect(refusal.Done, "cut over but not finished", "bucketshift move 42 --to s1")
 	r.Move(bucket, "s1")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }

@@ -25,7 +25,7 @@ func TestCutConnectionsInEveryPhase(t *testing.T) {
 		}
 		move.Wait().Expect(refusal.Done)
 	}
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 // Nothing tells the driver: it has to notice the silence.
@@ -50,10 +50,10 @@ func TestHalfOpenConnections(t *testing.T) {
 				move.Release(step)
 				r.writers.AwaitCommit()
 				r.await("the driver to notice the silence after "+string(step), func() bool { return complaints() > before })
-				link.Mend()
+				link.Repair()
 			}
 			move.Wait().Expect(refusal.Done)
-			r.settled("s1")
+			r.assertEndsOn("s1")
 		})
 	}
 }
@@ -74,9 +74,9 @@ func TestSilentCatalogDoesNotStallThePause(t *testing.T) {
 		t.Error("the cutover did not get through before the lease timed out")
 	}
 	r.writers.AwaitCommit()
-	link.Mend()
+	link.Repair()
 	move.Wait().Expect(refusal.Done)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestLostReplyToTheCommit(t *testing.T) {
@@ -89,12 +89,12 @@ func TestLostReplyToTheCommit(t *testing.T) {
 	r.writers.AwaitCommit()
 	r.wantGuard("s0", "MOVED")
 	r.wantGuard("s1", "ACTIVE")
-	source.Mend()
+	source.Repair()
 	move.Wait().Expect(refusal.Done)
 	if move.Count(hook.Committed) > 0 {
 		t.Error("the reply got through")
 	}
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestLostCommit(t *testing.T) {
@@ -107,9 +107,9 @@ func TestLostCommit(t *testing.T) {
 	r.writers.AwaitCommit()
 	r.wantGuard("s0", "MIGRATING")
 	r.wantGuard("s1", "IMPORTING")
-	source.Mend()
+	source.Repair()
 	move.Wait().Expect(refusal.Done)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestSlowTargetMakesTheCutoverBackOff(t *testing.T) {
@@ -121,7 +121,7 @@ func TestSlowTargetMakesTheCutoverBackOff(t *testing.T) {
 	move.Release(hook.Fenced)
 	r.writers.AwaitCommit()
 	r.wantGuard("s0", "MIGRATING")
-	target.Mend() // the try is lost by now, and any longer would end the whole attempt
+	target.Repair() // the try is lost by now, and any longer would end the whole attempt
 	target.Delay(network.Replies, 5*time.Millisecond)
 	r.await("the history to tell of it", func() bool {
 		return slices.ContainsFunc(r.DB("catalog").Query("SELECT text FROM bucketshift.event"), func(text string) bool {
@@ -129,5 +129,5 @@ func TestSlowTargetMakesTheCutoverBackOff(t *testing.T) {
 		})
 	})
 	move.Wait().Expect(refusal.Done)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }

@@ -20,7 +20,7 @@ func TestSeveralCommandsMakeOneMove(t *testing.T) {
 	if moves := r.Status().Moves; commits != 1 || len(moves) != 1 {
 		t.Errorf("%d commit points passed, in the moves %+v", commits, moves)
 	}
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 // The first driver is awake, and has yet to learn that its lease is gone.
@@ -42,7 +42,7 @@ func TestTwoDriversOnOneMove(t *testing.T) {
 			t.Errorf("the driver that was outranked at %s passed the commit point", step)
 		}
 	}
-	r.settled(owner)
+	r.assertEndsOn(owner)
 }
 
 func TestCancelRacesCutover(t *testing.T) {
@@ -68,7 +68,7 @@ func TestCancelRacesCutover(t *testing.T) {
 		r.wantGuard(other(owner), "MOVED")
 		r.writers.AwaitCommit()
 	}
-	r.settled(owner)
+	r.assertEndsOn(owner)
 }
 
 func TestCleanupRacesAMoveBack(t *testing.T) {
@@ -87,7 +87,7 @@ func TestCleanupRacesAMoveBack(t *testing.T) {
 		back.Release(race.move)
 		back.Wait().Expect(refusal.Done)
 	}
-	r.settled(owner)
+	r.assertEndsOn(owner)
 }
 
 func TestOppositeMovesAtOnce(t *testing.T) {
@@ -111,5 +111,5 @@ func TestOppositeMovesAtOnce(t *testing.T) {
 	r.Must("cleanup", bucket, "--now")
 	r.Must("cleanup", "9", "--now")
 	r.judge("s0", "9", others)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }

@@ -118,8 +118,8 @@ func (r *rig) await(what string, condition func() bool) {
 	pgtest.Eventually(r.t, what, condition)
 }
 
-// settled is how every test ends: the owner has just what the writers were told, and nothing is left to do.
-func (r *rig) settled(owner string) *workload.Ledger {
+// assertEndsOn is how every test ends: the owner has just what the writers were told, and nothing is left to do.
+func (r *rig) assertEndsOn(owner string) *workload.Ledger {
 	r.t.Helper()
 	ledger := r.judge(owner, bucket, r.writers)
 	r.AssertNoLeftovers()

@@ -35,7 +35,7 @@ func TestOneCommandRidesOutACrashInEveryPhase(t *testing.T) {
 					db.Restart()
 				}
 				move.Wait().Expect(refusal.Done)
-				r.settled("s1")
+				r.assertEndsOn("s1")
 				r.Must("cleanup", bucket, "--now") // no crash was taken for a stray write
 			})
 		}
@@ -109,7 +109,7 @@ func TestStalledSynchronousStandbyHoldsTheMoveUp(t *testing.T) {
 	r.wantGuard("s1", "IMPORTING")
 	standby.Restart()
 	move.Wait().Expect(refusal.Done)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestWritersNeedNoCatalog(t *testing.T) {
@@ -123,7 +123,7 @@ func TestWritersNeedNoCatalog(t *testing.T) {
 	r.Run("status").Expect(refusal.Failed, "cannot connect to")
 	r.DB("catalog").Restart()
 	r.Move(bucket, "s1")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestCatalogIsCorrectedFromTheGuards(t *testing.T) {
@@ -153,5 +153,5 @@ func TestCatalogIsCorrectedFromTheGuards(t *testing.T) {
 	}
 	r.Must("cleanup", bucket, "--now")
 	r.wantEmpty("s0")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }

@@ -42,7 +42,7 @@ func TestMoveNeverGoesOnAcrossAGap(t *testing.T) {
 	}
 	r.Move(bucket, "s1")
 	r.Must("status", bucket).Expect(refusal.Done, "starting afresh: the slot was dropped, invalidated or recreated")
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestSlotDroppedUnderALiveDriver(t *testing.T) {
@@ -57,7 +57,7 @@ func TestSlotDroppedUnderALiveDriver(t *testing.T) {
 	if n := move.Count(hook.SlotCreated); n != 2 {
 		t.Errorf("the move made %d slots", n)
 	}
-	r.settled("s1")
+	r.assertEndsOn("s1")
 }
 
 func TestMaxRetainedWALCancelsAMoveWhoseTargetIsDown(t *testing.T) {
@@ -73,7 +73,7 @@ func TestMaxRetainedWALCancelsAMoveWhoseTargetIsDown(t *testing.T) {
 	r.DB("s1").Restart()
 	move.Wait().Expect(refusal.Refused, "max_retained_wal")
 	r.wantEmpty("s1")
-	r.settled("s0")
+	r.assertEndsOn("s0")
 }
 
 func TestMaxRetainedWALCancelsAMoveWhoseSlotWaitsForALongTransaction(t *testing.T) {
@@ -85,7 +85,7 @@ func TestMaxRetainedWALCancelsAMoveWhoseSlotWaitsForALongTransaction(t *testing.
 	r.AwaitWaitingFor(bucket, long.Name())
 	r.DB("s0").FillWAL(20)
 	move.Wait().Expect(refusal.Refused, "max_retained_wal")
-	r.settled("s0")
+	r.assertEndsOn("s0")
 }
 
 func TestMaxRetainedWALDropsTheSlotAfterTheCutover(t *testing.T) {
@@ -98,7 +98,7 @@ func TestMaxRetainedWALDropsTheSlotAfterTheCutover(t *testing.T) {
 	r.await("the slot to go", func() bool { return r.DB("s0").Value("SELECT count(*) FROM pg_replication_slots") == "0" })
 	r.DB("s1").Restart()
 	move.Wait().Expect(refusal.Done)
-	r.settled("s1")
+	r.assertEndsOn("s1")
 	r.Run("cleanup", bucket, "--now").Expect(refusal.Refused, "cannot be ruled out", "--force")
 }
 

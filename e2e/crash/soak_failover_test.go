@@ -96,7 +96,7 @@ func (s *soak) loseCommits(server, target string) {
 		db.AwaitSpare()
 		standby.Crash()
 	})
-	if server == s.owner { // it has the mark, and must not hold a second try back
+	if server == s.owner { // it has the intent, and must not hold a second try back
 		s.Must("waive", server, pgtest.SpareName)
 	}
 	move.HoldAt(step)

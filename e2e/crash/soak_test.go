@@ -104,19 +104,19 @@ var faults = []fault{
 		s.links[server].Swallow(network.Replies)
 		release()
 		s.linger(300)
-		s.links[server].Mend()
+		s.links[server].Repair()
 	}},
 	{"lose requests", 1, func(s *soak, _ *pgtest.Process, server string, release func()) {
 		s.links[server].Swallow(network.Requests)
 		release()
 		s.linger(300)
-		s.links[server].Mend()
+		s.links[server].Repair()
 	}},
 	{"delay", 1, func(s *soak, _ *pgtest.Process, server string, release func()) {
 		s.links[server].Delay(network.Requests, 100*time.Millisecond)
 		release()
 		s.linger(400)
-		s.links[server].Mend()
+		s.links[server].Repair()
 	}},
 	{"terminate backends", 2, func(s *soak, _ *pgtest.Process, server string, release func()) {
 		release()

@@ -19,7 +19,7 @@ var causes = map[copyState][]string{
 const onlyOnTarget = "only on the target"
 
 // The steps that every move passes, with writers stopped at none of them.
-var moveSteps = []hook.Step{hook.Importing, hook.SlotCreated, hook.ChunkCopied, hook.Copied, hook.Ready, hook.Marked, hook.Committed, hook.TakenOver, hook.Sealed}
+var moveSteps = []hook.Step{hook.Importing, hook.SlotCreated, hook.ChunkCopied, hook.Copied, hook.Ready, hook.IntentRecorded, hook.Committed, hook.TakenOver, hook.Sealed}
 
 // heldMove is a group that waits for its cutover.
 type heldMove struct {

@@ -95,46 +95,46 @@ func TestSlotsGoFromADemotedServer(t *testing.T) {
 	want(demoted, 0, "uninstall")
 }
 
-func TestACutoverThatIsNotTriedLeavesNoMark(t *testing.T) {
+func TestACutoverThatIsNotTriedLeavesNoIntent(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, pgtest.Options{Catalog: true}, "s0")
 	source := r.DB("s0")
-	const unmarked = "SELECT NOT EXISTS (SELECT FROM bucketshift.mark WHERE bucket = $1)"
-	wantUnmarked := func(bucket, after string) {
+	const noIntent = "SELECT NOT EXISTS (SELECT FROM bucketshift.mark WHERE bucket = $1)"
+	wantNoIntent := func(bucket, after string) {
 		t.Helper()
-		if source.Value(unmarked, bucket) != "t" {
-			t.Fatalf("bucket %s has its mark after %s", bucket, after)
+		if source.Value(noIntent, bucket) != "t" {
+			t.Fatalf("bucket %s has its intent after %s", bucket, after)
 		}
 	}
 	source.Exec("SELECT pg_create_physical_replication_slot('absent', true)")
 
 	// The command is its own driver, and gives up or is interrupted.
 	r.Hold("1", "s1").Kill()
-	giving := r.StartAt(hook.Marked, "cutover", "1", "--timeout", "3s")
-	giving.Release(hook.Marked)
+	giving := r.StartAt(hook.IntentRecorded, "cutover", "1", "--timeout", "3s")
+	giving.Release(hook.IntentRecorded)
 	giving.Wait().Expect(refusal.Refused, "given up")
-	wantUnmarked("1", "its cutover was given up")
+	wantNoIntent("1", "its cutover was given up")
 	interrupted := r.StartMove("2", "s1")
 	r.AwaitWaitingFor("2", "standby absent")
 	interrupted.Signal(os.Interrupt)
 	interrupted.Wait()
-	wantUnmarked("2", "Ctrl-C")
+	wantNoIntent("2", "Ctrl-C")
 
 	// The goal goes back to hold under a driver that stays.
 	held := r.Hold("3", "s1")
 	r.Start([]string{"cutover", "3", "--timeout", "2s"})
-	held.Await(hook.Marked)
-	source.Await("the driver to clear the mark", unmarked, "3")
+	held.Await(hook.IntentRecorded)
+	source.Await("the driver to clear the intent", noIntent, "3")
 	held.Kill()
 
 	// The driver is killed, and another driver or recover comes.
-	r.StartAt(hook.Marked, "move", "4", "--to", "s1").Kill()
+	r.StartAt(hook.IntentRecorded, "move", "4", "--to", "s1").Kill()
 	r.Hold("4", "s1").Kill()
-	wantUnmarked("4", "a new driver has held it")
-	r.StartAt(hook.Marked, "move", "5", "--to", "s1").Kill()
+	wantNoIntent("4", "a new driver has held it")
+	r.StartAt(hook.IntentRecorded, "move", "5", "--to", "s1").Kill()
 	r.awaitNoDriver()
 	r.Must("recover")
-	wantUnmarked("5", "recover")
+	wantNoIntent("5", "recover")
 
 	// It is killed while it waits for a long transaction.
 	source.Exec("SELECT pg_drop_replication_slot('absent')")
@@ -143,7 +143,7 @@ func TestACutoverThatIsNotTriedLeavesNoMark(t *testing.T) {
 	source.Session("BEGIN; SELECT bucketshift.enter('6')")
 	r.Start([]string{"cutover", "6"}, pgtest.HoldAt(hook.Leased))
 	r.AwaitWaitingFor("6", "a long transaction")
-	source.Await("the driver to clear the mark", unmarked, "6")
+	source.Await("the driver to clear the intent", noIntent, "6")
 	held.Kill()
 
 	r.SwitchOver("s0")

@@ -18,7 +18,7 @@ var matrix = flag.String("matrix", "", "run the cases of the whole matrix whose 
 
 var (
 	cutoverSteps = []hook.Step{
-		hook.Marked, hook.BeforeFence, hook.Fenced, hook.Watermarked, hook.Drained, hook.Proven,
+		hook.IntentRecorded, hook.BeforeFence, hook.Fenced, hook.Watermarked, hook.Drained, hook.Proven,
 		hook.Committed, hook.TakenOver, hook.Routed, hook.Sealed, hook.SlotDropped,
 	}
 	stepsOf = map[string][]hook.Step{
@@ -146,7 +146,7 @@ func (r *rig) endure(s strike) (lost int) {
 		r.Must(move...)
 	}
 
-	// A source's standby that is cut off before it has the mark holds the cutover back, so that is done as late as the step allows.
+	// A source's standby that is cut off before it has the intent holds the cutover back, so that is done as late as the step allows.
 	cutAt := hook.Step("")
 	if s.standby == "cut-off" && s.victim == "source" && (s.command == "cutover" || s.command == "rollback") {
 		cutAt = hook.BeforeFence
@@ -162,7 +162,7 @@ func (r *rig) endure(s strike) (lost int) {
 		p.Await(cutAt)
 		r.cutOff(victim)
 		l.awaitWrites()
-		if cutAt == hook.BeforeFence { // it has the mark, and must not hold a second try or wave back
+		if cutAt == hook.BeforeFence { // it has the intent, and must not hold a second try or wave back
 			r.Must("waive", victim, pgtest.SpareName)
 		}
 		if cutAt != s.step {

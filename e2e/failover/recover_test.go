@@ -158,7 +158,7 @@ func TestRecoverAfterARestore(t *testing.T) {
 
 func nothing(pgx.Tx) error { return nil }
 
-// The restored shard has one tile for all the keys, and a catalog that knows of no move. Its rival has since split its part.
+// The restored shard has one guard for all the keys, and a catalog that knows of no move. Its rival has since split its part.
 func TestRecoverClosesOnlyTheKeysThatHaveLeft(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, pgtest.Options{Config: byRange})

@@ -24,7 +24,7 @@ type rig struct {
 	*pgtest.Cluster
 	t      *testing.T
 	shards []string
-	seen   []tile // the owners at the last look
+	seen   []span // the owners at the last look
 }
 
 func newRig(t *testing.T, by keyspace.By, shards ...string) *rig {
@@ -32,46 +32,46 @@ func newRig(t *testing.T, by keyspace.By, shards ...string) *rig {
 	return &rig{Cluster: pgtest.Keyed(t, by, pgtest.Options{Shards: shards}), t: t, shards: shards}
 }
 
-type tile struct {
+type span struct {
 	name, shard   string
 	lo, hi, epoch int64
 }
 
-func (r *rig) tilesOn(shard, where string) (tiles []tile) {
+func (r *rig) intervalsOn(shard, where string) (spans []span) {
 	for _, row := range r.DB(shard).Query("SELECT bucket, epoch FROM bucketshift.guard WHERE " + where) {
 		name, epoch, _ := strings.Cut(row, "|")
 		lo, hi, _ := strings.Cut(name, "..")
-		t := tile{name: name, shard: shard, lo: math.MinInt64, hi: math.MaxInt64}
+		t := span{name: name, shard: shard, lo: math.MinInt64, hi: math.MaxInt64}
 		for text, into := range map[*string]*int64{&lo: &t.lo, &hi: &t.hi, &epoch: &t.epoch} {
 			if *text != "" {
 				*into, _ = strconv.ParseInt(*text, 10, 64)
 			}
 		}
-		tiles = append(tiles, t)
+		spans = append(spans, t)
 	}
-	return tiles
+	return spans
 }
 
-func (r *rig) assertTiling(whose string, tiles []tile) {
+func (r *rig) assertCover(whose string, spans []span) {
 	r.t.Helper()
-	slices.SortFunc(tiles, func(a, b tile) int { return cmp.Compare(a.lo, b.lo) })
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.lo, b.lo) })
 	at := int64(math.MinInt64)
-	for _, t := range append(tiles, tile{lo: math.MaxInt64}) {
+	for _, t := range append(spans, span{lo: math.MaxInt64}) {
 		if t.lo != at {
-			r.t.Fatalf("%s leave a gap or overlap at %d: %v", whose, at, tiles)
+			r.t.Fatalf("%s leave a gap or overlap at %d: %v", whose, at, spans)
 		}
 		at = t.hi
 	}
 }
 
 // look fails unless every key has one bucket on each shard, and one owner, at an epoch that has not fallen. No move may be cutting over.
-func (r *rig) look() (owners []tile) {
+func (r *rig) look() (owners []span) {
 	r.t.Helper()
 	for _, shard := range r.shards {
-		r.assertTiling("the guards of "+shard, r.tilesOn(shard, "true"))
-		owners = append(owners, r.tilesOn(shard, "state IN ('ACTIVE', 'MIGRATING')")...)
+		r.assertCover("the guards of "+shard, r.intervalsOn(shard, "true"))
+		owners = append(owners, r.intervalsOn(shard, "state IN ('ACTIVE', 'MIGRATING')")...)
 	}
-	r.assertTiling("the owners", owners)
+	r.assertCover("the owners", owners)
 	for _, now := range owners {
 		for _, was := range r.seen {
 			if now.lo < was.hi && was.lo < now.hi && now != was && now.epoch <= was.epoch {

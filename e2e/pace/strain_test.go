@@ -36,7 +36,7 @@ func slowLink(t *testing.T, c *pgtest.Cluster, shard string) strain {
 		if on {
 			link.Delay(network.Replies, 200*time.Millisecond)
 		} else {
-			link.Mend()
+			link.Repair()
 		}
 	}
 }

@@ -96,8 +96,8 @@ func (c *Cluster) Locate(ctx context.Context, key string) (fence.Guard, error) {
 		return fence.Guard{}, c.notAKey(key).Then("give a key, and not a bucket's name")
 	}
 	owners, err := c.Cover(ctx, keyspace.Interval{Lo: point, Hi: c.Space.Next(point)})
-	tile, _ := owners.At(point)
-	return tile.Value, err
+	entry, _ := owners.At(point)
+	return entry.Value, err
 }
 
 func notABucket(bucket string, over []catalog.Route) error {
@@ -120,7 +120,7 @@ func (c *Cluster) Cover(ctx context.Context, interval keyspace.Interval) (keyspa
 		if err != nil {
 			return nil, c.Catalog.Explain(err)
 		}
-		owners, failed := c.ownedTiles(ctx, catalog.Routed(routes))
+		owners, failed := c.ownerMap(ctx, catalog.Routed(routes))
 		gaps := owners.Gaps(interval)
 		if len(gaps) == 0 {
 			return owners, nil
@@ -142,13 +142,13 @@ func (c *Cluster) Cover(ctx context.Context, interval keyspace.Interval) (keyspa
 	}
 }
 
-func (c *Cluster) ownedTiles(ctx context.Context, buckets []string) (keyspace.Map[fence.Guard], map[string]error) {
+func (c *Cluster) ownerMap(ctx context.Context, buckets []string) (keyspace.Map[fence.Guard], map[string]error) {
 	guards, failed := c.Owners(ctx, buckets)
-	return TilesOf(c.Space, seq.Filter(guards.Of(buckets), fence.Guard.Owns)), failed
+	return GuardMap(c.Space, seq.Filter(guards.Of(buckets), fence.Guard.Owns)), failed
 }
 
-// TilesOf lays guards over the keys. Where two overlap, the later one counts.
-func TilesOf(space keyspace.Space, guards []fence.Guard) keyspace.Map[fence.Guard] {
+// GuardMap lays guards over the keys. Where two overlap, the later one counts.
+func GuardMap(space keyspace.Space, guards []fence.Guard) keyspace.Map[fence.Guard] {
 	return keyspace.MapOf(space, guards, func(g fence.Guard) string { return g.Bucket })
 }
 
@@ -162,7 +162,7 @@ func (c *Cluster) Keepers(ctx context.Context, buckets []string, shard string) (
 	var known keyspace.Map[fence.Guard]
 	if len(buckets) > 1 {
 		routes, _ := c.Catalog.Routes(ctx, nil)
-		known, _ = c.ownedTiles(ctx, c.Space.Overlapping(catalog.Routed(routes), buckets))
+		known, _ = c.ownerMap(ctx, c.Space.Overlapping(catalog.Routed(routes), buckets))
 	}
 	keepers, failed := fence.Guards{}, map[string]error{}
 	var outage error
@@ -204,10 +204,10 @@ func (c *Cluster) Sender(ctx context.Context, bucket, target string) (fence.Guar
 	if err != nil {
 		return fence.Guard{}, err
 	}
-	for _, tile := range owners {
-		if first := owners[0].Value; tile.Value.Owner != first.Owner {
-			return first, refusal.New(refusal.Usage, "the keys %s are on %s and on %s", refusal.Arg(bucket), first.Owner, tile.Value.Owner).
-				Then("check those of one shard at a time, such as: bucketshift check %s --to %s", refusal.Arg(tile.Within(c.Space.Interval(bucket)).String()), target)
+	for _, entry := range owners {
+		if first := owners[0].Value; entry.Value.Owner != first.Owner {
+			return first, refusal.New(refusal.Usage, "the keys %s are on %s and on %s", refusal.Arg(bucket), first.Owner, entry.Value.Owner).
+				Then("check those of one shard at a time, such as: bucketshift check %s --to %s", refusal.Arg(entry.Within(c.Space.Interval(bucket)).String()), target)
 		}
 	}
 	return owners[0].Value, nil

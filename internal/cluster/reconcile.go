@@ -44,16 +44,16 @@ type facts struct {
 func difference(space keyspace.Space, id string, routes []catalog.Route, leftovers []catalog.Leftover, shards map[string]facts) (d catalog.Difference) {
 	owning := make([]fence.Guard, 0, len(routes))
 	for _, name := range slices.Sorted(maps.Keys(shards)) {
-		f, tiles := shards[name], map[string]bool{}
+		f, guarded := shards[name], map[string]bool{}
 		for _, g := range f.guards {
 			if len(leftovers) > 0 {
-				tiles[g.Bucket] = true
+				guarded[g.Bucket] = true
 			}
 			if g.Owns() {
 				owning = append(owning, g)
 			}
 			m := catalog.Move{Group: g.Move, Bucket: g.Bucket, Source: name, Target: g.Peer, Phase: catalog.Queued, Live: true}
-			// Past the cutover only the slot shows that work is left. A tile that was cut out of another has no token.
+			// Past the cutover only the slot shows that work is left. A guard that was cut out of another has no token.
 			unfinished := g.State == fence.Moved && g.Token != "" && slices.Contains(f.slots, decoder.SlotOf(id, g.Move))
 			switch old := f.kept[g.Bucket]; {
 			case g.Peer != "" && (g.State == fence.Migrating || unfinished):
@@ -68,10 +68,10 @@ func difference(space keyspace.Space, id string, routes []catalog.Route, leftove
 		}
 		for _, l := range leftovers {
 			switch {
-			case l.Shard != name || len(tiles) == 0:
+			case l.Shard != name || len(guarded) == 0:
 			case l.Cut && f.kept[l.Bucket].move == l.Group:
 				d.Whole = append(d.Whole, l.Move)
-			case !l.Cut && !tiles[l.Bucket]:
+			case !l.Cut && !guarded[l.Bucket]:
 				d.Cut = append(d.Cut, l.Move)
 			}
 		}
@@ -86,11 +86,11 @@ func corrections(space keyspace.Space, routes []catalog.Route, owners fence.Guar
 	for i, r := range routes {
 		seen[r.Bucket] = &routes[i]
 	}
-	tiles := keyspace.MapOf(space, routes, func(r catalog.Route) string { return r.Bucket })
+	byKey := keyspace.MapOf(space, routes, func(r catalog.Route) string { return r.Bucket })
 	for bucket, g := range owners {
 		switch r, right := seen[bucket], RouteOf(g); {
-		case r == nil && tiles != nil:
-			corrections = append(corrections, catalog.Correction{Stale: tiles.Over(space.Interval(bucket)).Values(), Right: right})
+		case r == nil && byKey != nil:
+			corrections = append(corrections, catalog.Correction{Stale: byKey.Over(space.Interval(bucket)).Values(), Right: right})
 		case r == nil || r.Shard != right.Shard || r.Epoch != right.Epoch || r.State != right.State:
 			corrections = append(corrections, catalog.Correction{Seen: r, Right: right})
 		}

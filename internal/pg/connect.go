@@ -40,8 +40,8 @@ type Use struct {
 	//
 	// They come in pipelines that lock many tables. So they give a lock up before a deadlock with a migration could end that.
 	ByKey bool
-	// Modest makes the connection fail if it would be one of the last few under max_connections.
-	Modest bool
+	// KeepReserve makes the connection fail if it would be one of the last few under max_connections.
+	KeepReserve bool
 	// Origin gives its writes a replication origin, by which consumers can skip them. Only Spares.Take honours it.
 	Origin bool
 }
@@ -98,7 +98,7 @@ func setUp(ctx context.Context, conn *pgconn.PgConn, server config.Server, use U
 	if use.ByKey {
 		statements = append(statements, "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off; SET lock_timeout = '500ms'")
 	}
-	if use.Modest {
+	if use.KeepReserve {
 		statements = append(statements, ConnectionsSQL)
 	}
 	results, err := conn.Exec(ctx, strings.Join(statements, ";")).ReadAll()
@@ -112,7 +112,7 @@ func setUp(ctx context.Context, conn *pgconn.PgConn, server config.Server, use U
 			Then("give bucketshift the server's own host and port; the application may keep its pooler. " +
 				"If this is a proxy that gives each connection a session of its own, as Neon's direct endpoint does, set direct = true")
 	}
-	if err != nil || !use.Modest {
+	if err != nil || !use.KeepReserve {
 		return err
 	}
 	return scanConnections(results[len(results)-1].Rows[0]).checkReserve()

@@ -193,7 +193,7 @@ func (l *lockWatcher) run() {
 			_ = lent.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return l.terminateBlockers(ctx, conn.Conn().PgConn(), long) })
 		case own == nil && time.Since(needed) > watcherIdle:
 			needed = time.Now()
-			if own, _ = pgconn.ConnectConfig(ctx, &Config(l.server, Use{Name: "bucketshift lookout", Modest: true}).Config); own == nil {
+			if own, _ = pgconn.ConnectConfig(ctx, &Config(l.server, Use{Name: "bucketshift lookout", KeepReserve: true}).Config); own == nil {
 				break
 			}
 			fallthrough

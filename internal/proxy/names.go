@@ -54,8 +54,8 @@ func (s *session) refreshNames(unknown string) (err error) {
 		err = s.loadNames(seen, unknown)
 	case time.Now().UnixNano() > c.expires.Load() && c.loading.TryLock():
 		// No statement waits for this. It has connections of its own, and logs its failure.
-		aside := &session{proxy: s.proxy, life: s.life, login: s.login}
-		go func() { _ = aside.loadNames(seen, "") }()
+		background := &session{proxy: s.proxy, life: s.life, login: s.login}
+		go func() { _ = background.loadNames(seen, "") }()
 	}
 	if now := c.current.Load(); now != nil {
 		s.parser.Names, err = now.Names, nil

@@ -20,7 +20,7 @@ type Cache struct {
 
 	mu     sync.RWMutex
 	routes map[string]Hint
-	tiles  keyspace.Map[Hint]
+	byKey  keyspace.Map[Hint]
 }
 
 // NewCache returns a cache of at most this many routes.
@@ -45,8 +45,8 @@ func (c *Cache) Get(key string) Hint {
 	low, high, placed := c.Space().Reach(key)
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if tile, found := c.tiles.At(low); placed && found && tile.Holds(high) {
-		return tile.Value
+	if entry, found := c.byKey.At(low); placed && found && entry.Holds(high) {
+		return entry.Value
 	}
 	return c.routes[key]
 }
@@ -64,7 +64,7 @@ func (c *Cache) Put(key string, e Hint) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if placed && interval.Holds(low) && interval.Holds(high) {
-		c.putTile(interval, e)
+		c.putInterval(interval, e)
 		return
 	}
 	if _, known := c.routes[key]; !known && len(c.routes) >= c.limit {
@@ -77,11 +77,11 @@ func (c *Cache) Put(key string, e Hint) {
 	c.routes[strings.Clone(key)] = e
 }
 
-func (c *Cache) putTile(interval keyspace.Interval, e Hint) {
-	c.tiles.Put(interval, e)
-	for len(c.tiles) > c.limit {
-		victim := rand.IntN(len(c.tiles))
-		c.tiles = slices.Delete(c.tiles, victim, victim+1)
+func (c *Cache) putInterval(interval keyspace.Interval, e Hint) {
+	c.byKey.Put(interval, e)
+	for len(c.byKey) > c.limit {
+		victim := rand.IntN(len(c.byKey))
+		c.byKey = slices.Delete(c.byKey, victim, victim+1)
 	}
 }
 
@@ -90,16 +90,16 @@ func (c *Cache) Has(bucket string) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	_, known := c.routes[bucket]
-	return known || len(c.tiles) > 0 && len(c.tiles.Over(c.Space().Interval(bucket))) > 0
+	return known || len(c.byKey) > 0 && len(c.byKey.Over(c.Space().Interval(bucket))) > 0
 }
 
 // Advance takes the catalog's word for a cached bucket, unless a guard has already told us more.
 func (c *Cache) Advance(bucket string, e Hint) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, tile := range c.Space().Tiles([]string{bucket}) {
-		if !slices.ContainsFunc(c.tiles.Over(tile.Interval), func(t keyspace.Tile[Hint]) bool { return t.Value.Epoch > e.Epoch }) {
-			c.putTile(tile.Interval, Hint{Shard: e.Shard, Epoch: e.Epoch, Bucket: bucket})
+	for _, entry := range c.Space().MapOf([]string{bucket}) {
+		if !slices.ContainsFunc(c.byKey.Over(entry.Interval), func(t keyspace.Entry[Hint]) bool { return t.Value.Epoch > e.Epoch }) {
+			c.putInterval(entry.Interval, Hint{Shard: e.Shard, Epoch: e.Epoch, Bucket: bucket})
 		}
 	}
 	if old, known := c.routes[bucket]; known && e.Epoch > old.Epoch {

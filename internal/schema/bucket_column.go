@@ -68,13 +68,13 @@ func Doubts(columns map[*Table]*Column) map[*Table]Doubt {
 	// Of the tables that columns of one name refer to, the tenants' own is the one that moves by that key, or else that most refer to.
 	votes := map[string]map[origin]int{}
 	for t, found := range ends {
-		name := Squash(columns[t].Name)
+		name := NormalName(columns[t].Name)
 		if votes[name] == nil {
 			votes[name] = map[origin]int{}
 		}
 		for _, o := range found {
 			switch {
-			case isOwned(o), Squash(o.column) == name:
+			case isOwned(o), NormalName(o.column) == name:
 			case isBucket(o):
 				votes[name][o] += len(columns)
 			default:
@@ -84,9 +84,9 @@ func Doubts(columns map[*Table]*Column) map[*Table]Doubt {
 	}
 	doubts := map[*Table]Doubt{}
 	for t, c := range columns {
-		name := Squash(c.Name)
+		name := NormalName(c.Name)
 		isTenant := func(o origin) bool {
-			return isBucket(o) || !isOwned(o) && (Squash(o.column) == name || wins(o, votes[name]))
+			return isBucket(o) || !isOwned(o) && (NormalName(o.column) == name || wins(o, votes[name]))
 		}
 		if ends[t] != nil && !slices.ContainsFunc(ends[t], isTenant) {
 			doubts[t] = Doubt{Column: c, Key: keys[t]}
@@ -109,8 +109,8 @@ func wins(o origin, votes map[origin]int) bool {
 
 // typeBeside finds account_type for account_id. Where the id is a key by itself, the type is only an attribute.
 func (t *Table) typeBeside(id *Column) *Column {
-	stem, isID := strings.CutSuffix(Squash(id.Name), "id")
-	i := slices.IndexFunc(t.Columns, func(c *Column) bool { return Squash(c.Name) == stem+"type" })
+	stem, isID := strings.CutSuffix(NormalName(id.Name), "id")
+	i := slices.IndexFunc(t.Columns, func(c *Column) bool { return NormalName(c.Name) == stem+"type" })
 	if !isID || stem == "" || i < 0 || slices.ContainsFunc(t.Indexes, func(x Index) bool { return slices.Equal(x.Columns, []string{id.Name}) }) {
 		return nil
 	}

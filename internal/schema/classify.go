@@ -134,7 +134,7 @@ func (l *Layout) assignRole(t *Table, rule config.Rule, cfg config.Tables) {
 	}
 }
 
-// noteLostFollower records the parents that a broken follows rule names, so that SetAside keeps them with their follower.
+// noteLostFollower records the parents that a broken follows rule names, so that Suspend keeps them with their follower.
 func (l *Layout) noteLostFollower(links []config.Link) {
 	for _, link := range links {
 		l.lostFollower = append(l.lostFollower, l.find(link.Table))

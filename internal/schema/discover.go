@@ -149,20 +149,20 @@ func (l *Layout) refuse(format string, args ...any) problem {
 // Tables lists every table, without the partitions that their root stands for.
 func (l *Layout) Tables() []*Table { return slices.Clone(l.tables) }
 
-// Unruled lists the tables that have neither the bucket column nor a rule. Their partitions are not listed.
-func (l *Layout) Unruled() []*Table {
+// Unclassified lists the tables that have neither the bucket column nor a rule. Their partitions are not listed.
+func (l *Layout) Unclassified() []*Table {
 	return seq.Filter(l.tables, func(t *Table) bool { return t.Role == Unrelated && !t.IsPartition })
 }
 
-// AskUnruled queues the question which tables have pages, and had no rule or did not exist when the layout was read. It reads no rows.
-func (l *Layout) AskUnruled(f *pipeline.Pipeline, each func(oid uint32)) {
+// AskUnclassified queues the question which tables have pages, and had no rule or did not exist when the layout was read. It reads no rows.
+func (l *Layout) AskUnclassified(f *pipeline.Pipeline, each func(oid uint32)) {
 	f.Add(`
-		WITH unruled AS MATERIALIZED (
+		WITH unclassified AS MATERIALIZED (
 		  SELECT c.oid FROM pg_class c
 		   WHERE c.oid >= 16384 AND c.relkind = 'r' AND c.relpersistence <> 't' AND c.relnamespace <> 'bucketshift'::regnamespace
 		     AND `+l.relations+` AND c.oid NOT IN (SELECT unnest($1::oid[] || $2::oid[]))
 		     AND NOT (c.relispartition AND pg_partition_root(c.oid)::oid = ANY ($2::oid[]))
 		     AND NOT EXISTS (SELECT FROM pg_depend WHERE classid = c.tableoid AND objid = c.oid AND deptype = 'e'))
-		SELECT oid FROM unruled WHERE pg_relation_size(oid) > 0`, pipeline.Text(pg.OIDArray(l.watched)), pipeline.Text(pg.OIDArray(l.ignored))).
+		SELECT oid FROM unclassified WHERE pg_relation_size(oid) > 0`, pipeline.Text(pg.OIDArray(l.watched)), pipeline.Text(pg.OIDArray(l.ignored))).
 		Each(func(row pipeline.Row) { each(uint32(row.Int(0))) })
 }

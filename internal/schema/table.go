@@ -244,8 +244,8 @@ func Names(columns []*Column) []string {
 	return seq.Map(columns, func(c *Column) string { return c.Name })
 }
 
-// Squash spells tenant_id, tenantId and "Tenant ID" alike.
-func Squash(name string) string {
+// NormalName spells tenant_id, tenantId and "Tenant ID" alike.
+func NormalName(name string) string {
 	return strings.ToLower(strings.NewReplacer("_", "", " ", "", "-", "").Replace(name))
 }
 

@@ -22,7 +22,7 @@ func (s Set) point(t *schema.Table, alias string) string {
 }
 
 func (s Set) intervals() []keyspace.Interval {
-	return seq.Map(s.tiles, func(tile keyspace.Tile[string]) keyspace.Interval { return tile.Interval })
+	return seq.Map(s.byKey, func(entry keyspace.Entry[string]) keyspace.Interval { return entry.Interval })
 }
 
 // runs is intervals with the neighbours joined.

@@ -20,8 +20,8 @@ func (s Set) Only(buckets ...string) Set { return Of(s.space, buckets...) }
 func (s Set) Find(value string) (bucket string, found bool) {
 	if s.space.Intervals() {
 		point, known := s.space.Place(value)
-		tile, found := s.tiles.At(point)
-		return tile.Value, known && found
+		entry, found := s.byKey.At(point)
+		return entry.Value, known && found
 	}
 	if i, found := slices.BinarySearch(s.buckets, Canon(s.space.Kind, value)); found {
 		return s.buckets[i], true
@@ -85,7 +85,7 @@ func (s Set) Named(name []byte) (bucket string, found bool) {
 		return bucket, found && name != nil
 	}
 	if n, _ := strconv.Atoi(string(name)); n%2 == 1 {
-		return s.tiles[n/2].Value, true
+		return s.byKey[n/2].Value, true
 	}
 	return "", false
 }

@@ -17,14 +17,14 @@ import (
 type Set struct {
 	space   keyspace.Space
 	buckets []string             // sorted
-	tiles   keyspace.Map[string] // the same, where they are intervals
+	byKey   keyspace.Map[string] // the same, where they are intervals
 	move    int64                // see Guarded
 }
 
 // Of makes a set of buckets, which must be in their canonical spelling. Intervals must not overlap.
 func Of(space keyspace.Space, buckets ...string) Set {
 	s := Set{space: space, buckets: seq.Distinct(buckets)}
-	s.tiles = space.Tiles(s.buckets)
+	s.byKey = space.MapOf(s.buckets)
 	return s
 }
 

@@ -252,14 +252,14 @@ func (l *Lease) Finish(moves []Move, rows map[string]int64, keepSource time.Dura
 
 // End closes moves that will not be driven again: they are cancelled, unless they were cut over. kept says that rows stay on their target.
 func (l *Lease) End(moves []Move, why string, kept bool) error {
-	type mark struct {
+	type ending struct {
 		CopyKept bool `json:"copy_kept,omitempty"`
 	}
-	marks := map[string]mark{}
+	progress := map[string]ending{}
 	for _, m := range moves {
-		marks[m.Bucket] = mark{kept}
+		progress[m.Bucket] = ending{kept}
 	}
 	return l.send(each(moves, edit{
-		event: why, set: "live = false, phase = CASE WHEN cutover_at IS NULL THEN 'cancelled' ELSE phase END, " + ownProgress, args: []any{marks},
+		event: why, set: "live = false, phase = CASE WHEN cutover_at IS NULL THEN 'cancelled' ELSE phase END, " + ownProgress, args: []any{progress},
 	}).queue)
 }

@@ -40,7 +40,7 @@ type fact struct {
 	fence.Guard
 	shard     string
 	inDoubt   bool   // a cutover may have committed on an earlier timeline
-	marked    bool   // the shard has recorded that a cutover of this move may commit
+	intent    bool   // the shard has recorded that a cutover of this move may commit
 	restarted bool   // the server has restarted since the move's driver last claimed it
 	offer     string // the hash of the token that would take it over, in hex
 	kept      int64  // the move that has left an old copy, or 0
@@ -100,7 +100,7 @@ func readFacts(ctx context.Context, conn *pgx.Conn, shard string, buckets []stri
 	rows, _ := results.Query()
 	f := fact{shard: shard}
 	_, err = pgx.ForEachRow(rows, []any{
-		&f.Bucket, &f.State, &f.Frozen, &f.Epoch, &f.Owner, &f.Move, &f.Token, &f.Peer, &f.inDoubt, &f.marked, &f.restarted, &f.offer, &f.kept, &f.importing,
+		&f.Bucket, &f.State, &f.Frozen, &f.Epoch, &f.Owner, &f.Move, &f.Token, &f.Peer, &f.inDoubt, &f.intent, &f.restarted, &f.offer, &f.kept, &f.importing,
 	}, func() error {
 		facts = append(facts, f)
 		return nil

@@ -118,8 +118,8 @@ func release(ctx context.Context, q pg.Querier, f fact) error {
 	return err
 }
 
-// ClearMarks takes back the marks of a move that has no driver. If a driver starts meanwhile, its fence may fail, and it then marks again.
-func ClearMarks(ctx context.Context, source pg.Querier, move int64) error {
+// ClearIntents takes back the intents of a move that has no driver. If a driver starts meanwhile, its fence may fail, and it then records them again.
+func ClearIntents(ctx context.Context, source pg.Querier, move int64) error {
 	_, err := source.Exec(ctx, `SELECT bucketshift.clear_marks($1, '{}')`, move)
 	return err
 }

@@ -38,7 +38,7 @@ func (v verdict) leadIf(wanted bool) []fact {
 func (f fact) cutOver() bool { return f.State == fence.Moved && f.Token != "" }
 
 // hasAllRows reports whether the shard has every row that it had as the owner. An earlier release's cleanup left the token.
-func (f fact) hasAllRows() bool { return f.Owns() || f.cutOver() && (f.kept != 0 || f.marked) }
+func (f fact) hasAllRows() bool { return f.Owns() || f.cutOver() && (f.kept != 0 || f.intent) }
 
 func (f fact) accepts(from fact) bool {
 	return f.Is(fence.Importing, from.Move) && f.offer == fmt.Sprintf("%x", sha256.Sum256([]byte(from.Token)))

@@ -23,7 +23,7 @@ func cleaned(shard, to string, epoch int64) fact {
 
 func gone(shard, to string, epoch int64) fact {
 	f := cleaned(shard, to, epoch)
-	f.Token, f.marked = "token", true
+	f.Token, f.intent = "token", true
 	return f
 }
 
@@ -55,7 +55,7 @@ func TestJudge(t *testing.T) {
 	restored := doubted("a", "b", 1)
 	restored.inDoubt, restored.restarted = false, true
 	earlierRelease := gone("a", "b", 2)
-	earlierRelease.marked = false
+	earlierRelease.intent = false
 	for name, test := range map[string]struct {
 		snapshot snapshot
 		want     string

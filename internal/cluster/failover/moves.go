@@ -36,7 +36,7 @@ func mismatchOf(m catalog.Move, s snapshot) mismatch {
 	case source.Owns() && source.Move <= m.Group && target.Move == m.Group &&
 		(target.State == fence.Importing || target.State == fence.Moved && !m.CopyKept && (target.kept == m.Group || target.importing && m.Alone())):
 		return notEnded
-	case source.cutOver() && source.Move == m.Group && source.marked && source.kept < m.Group:
+	case source.cutOver() && source.Move == m.Group && source.intent && source.kept < m.Group:
 		return notRecorded
 	case source.State == fence.Moved && source.kept == m.Group && m.Phase == catalog.Done:
 		return notCleaned
@@ -46,14 +46,14 @@ func mismatchOf(m catalog.Move, s snapshot) mismatch {
 
 // repairMoves leaves out the buckets that still need recovery.
 func (r *recovery) repairMoves(ctx context.Context, snapshots map[string]snapshot, pending []verdict) error {
-	_, skipped := byTile(pending, func(v verdict) []fact { return v.snapshot })
+	_, skipped := byGuard(pending, func(v verdict) []fact { return v.snapshot })
 	// The catalog is asked only about guards with work left, and names only moves that it takes to be further.
 	var busy, keeping []catalog.Move
 	for _, s := range snapshots {
 		for _, f := range s {
 			switch {
-			case skipped[f.tile()] != nil:
-			case f.State == fence.Migrating, f.State == fence.Importing, f.State == fence.Moved && f.Token == "" && f.importing, f.cutOver() && f.marked && f.kept < f.Move:
+			case skipped[f.id()] != nil:
+			case f.State == fence.Migrating, f.State == fence.Importing, f.State == fence.Moved && f.Token == "" && f.importing, f.cutOver() && f.intent && f.kept < f.Move:
 				busy = append(busy, catalog.Move{Group: f.Move, Bucket: f.Bucket})
 			case f.State == fence.Moved && f.kept != 0:
 				keeping = append(keeping, catalog.Move{Group: f.kept, Bucket: f.Bucket})

@@ -38,9 +38,9 @@ func GuardsOver(ctx context.Context, q pg.Querier, space keyspace.Space, buckets
 		return over, err
 	}
 	all, err := fence.ReadAll(ctx, q)
-	tiles := cluster.TilesOf(space, all)
+	intervals := cluster.GuardMap(space, all)
 	for _, bucket := range buckets {
-		over[bucket] = tiles.Over(space.Interval(bucket)).Values()
+		over[bucket] = intervals.Over(space.Interval(bucket)).Values()
 	}
 	return over, err
 }

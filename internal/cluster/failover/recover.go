@@ -138,15 +138,15 @@ func (r *recovery) block(v verdict, awaited string) {
 		Then("when that is over, %s", refusal.Run(refusal.Recover, "recover %s", refusal.Arg(v.Bucket)))
 }
 
-// byTile groups verdicts by the guards that they name. Unless buckets are intervals, each guard has one verdict.
-func byTile(verdicts []verdict, named func(verdict) []fact) (guards []fact, of map[tile][]verdict) {
-	of = map[tile][]verdict{}
+// byGuard groups verdicts by the guards that they name. Unless buckets are intervals, each guard has one verdict.
+func byGuard(verdicts []verdict, named func(verdict) []fact) (guards []fact, of map[guardID][]verdict) {
+	of = map[guardID][]verdict{}
 	for _, v := range verdicts {
 		for _, f := range named(v) {
-			if of[f.tile()] == nil {
+			if of[f.id()] == nil {
 				guards = append(guards, f)
 			}
-			of[f.tile()] = append(of[f.tile()], v)
+			of[f.id()] = append(of[f.id()], v)
 		}
 	}
 	return guards, of
@@ -155,14 +155,14 @@ func byTile(verdicts []verdict, named func(verdict) []fact) (guards []fact, of m
 // close comes first, and needs no other shard: it can only take a second owner away.
 func (r *recovery) close(ctx context.Context, verdicts []verdict) error {
 	doubted := map[string][]rewrite{}
-	rivals, of := byTile(verdicts, func(v verdict) []fact { return v.close })
+	rivals, of := byGuard(verdicts, func(v verdict) []fact { return v.close })
 	for _, f := range rivals {
 		var err error
-		switch v := of[f.tile()][0]; {
+		switch v := of[f.id()][0]; {
 		case f.inDoubt && f.Epoch < v.lead.Epoch:
 			doubted[f.shard] = append(doubted[f.shard], recommit(f))
 		case f.Bucket != v.Bucket:
-			err = r.cut(ctx, f, of[f.tile()])
+			err = r.cut(ctx, f, of[f.id()])
 		default:
 			err = r.closeRival(ctx, v, f)
 		}
@@ -235,7 +235,7 @@ func (r *recovery) moveFrom(ctx context.Context, v verdict, f fact) (int64, erro
 }
 
 func (r *recovery) takeOver(ctx context.Context, verdicts []verdict) error {
-	sources, _ := byTile(verdicts, func(v verdict) []fact { return v.leadIf(v.takeOver) })
+	sources, _ := byGuard(verdicts, func(v verdict) []fact { return v.leadIf(v.takeOver) })
 	for _, f := range sources {
 		target, err := r.cluster.Shard(ctx, f.Owner)
 		if err != nil {
@@ -272,7 +272,7 @@ func (r *recovery) awaitLaterMoves(ctx context.Context, verdicts []verdict) erro
 
 // withdraw removes offers, so that no target can be taken over, nor any standby that may take its place.
 func (r *recovery) withdraw(ctx context.Context, verdicts []verdict) error {
-	targets, of := byTile(r.unblocked(verdicts), func(v verdict) []fact { return v.offers })
+	targets, of := byGuard(r.unblocked(verdicts), func(v verdict) []fact { return v.offers })
 	byShard := map[string][]fact{}
 	for _, f := range targets {
 		if r.answers(f.shard) {
@@ -287,13 +287,13 @@ func (r *recovery) withdraw(ctx context.Context, verdicts []verdict) error {
 	return nil
 }
 
-func (r *recovery) withdrawOn(ctx context.Context, conn *pgx.Conn, seen []fact, of map[tile][]verdict) error {
+func (r *recovery) withdrawOn(ctx context.Context, conn *pgx.Conn, seen []fact, of map[guardID][]verdict) error {
 	shard := seen[0].shard
 	var buckets []string
 	var moves []int64 // of the sources that are to open
 	for _, f := range seen {
 		buckets = append(buckets, f.Bucket)
-		for _, v := range of[f.tile()] {
+		for _, v := range of[f.id()] {
 			if v.open {
 				moves = append(moves, v.lead.Move)
 			}
@@ -315,7 +315,7 @@ func (r *recovery) withdrawOn(ctx context.Context, conn *pgx.Conn, seen []fact, 
 	lagging, err := Standbys{Shard: shard, DB: conn, Since: slices.Min(moves), Hosts: pg.Hosts(server)}.Await(ctx, waitTimeout)
 	now := byName(facts)
 	for _, was := range seen {
-		for _, v := range of[was.tile()] {
+		for _, v := range of[was.id()] {
 			if f := now[was.Bucket].on(shard); f.State != was.State || f.Epoch != was.Epoch || f.offer != "" { // a client was quicker
 				r.outdated[v.Bucket] = true
 			} else if lagging != "" {
@@ -334,12 +334,12 @@ func (r *recovery) unblocked(verdicts []verdict) []verdict {
 
 func (r *recovery) open(ctx context.Context, verdicts []verdict) error {
 	leads := func(v verdict) []fact { return v.leadIf(v.open) }
-	owners, all := byTile(verdicts, leads)
-	_, ready := byTile(r.unblocked(verdicts), leads)
+	owners, all := byGuard(verdicts, leads)
+	_, ready := byGuard(r.unblocked(verdicts), leads)
 	byShard := map[string][]rewrite{}
 	for _, f := range owners {
-		switch segments := ready[f.tile()]; {
-		case len(segments) < len(all[f.tile()]):
+		switch segments := ready[f.id()]; {
+		case len(segments) < len(all[f.id()]):
 		case r.cluster.Space.Covers(seq.Map(segments, func(v verdict) string { return v.Bucket }), f.Bucket):
 			byShard[f.shard] = append(byShard[f.shard], opening(f, segments))
 		case f.inDoubt: // its other segments are blocked, or will close it

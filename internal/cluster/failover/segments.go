@@ -10,29 +10,29 @@ import (
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
-// Each shard tiles the keys in its own way. So intervals are judged by segments: the pieces within which no shard has a boundary.
-// A snapshot then has each shard's tile over its segment, under the tile's own name.
+// Each shard divides the keys in its own way. So intervals are judged by segments: the pieces within which no shard has a boundary.
+// A snapshot then has each shard's guard over its segment, under the guard's own name.
 
 // segmentsOf returns the segments of some buckets, or with nil of all.
-// A tile that must be repaired as a whole is returned with all its segments.
+// A guard that must be repaired as a whole is returned with all its segments.
 func segmentsOf(space keyspace.Space, facts []fact, buckets []string) map[string]snapshot {
 	var shards []string
 	var points []keyspace.Point
-	tiles := map[string]keyspace.Map[fact]{}
+	byShard := map[string]keyspace.Map[fact]{}
 	for _, f := range facts {
-		interval, have := space.Interval(f.Bucket), tiles[f.shard]
+		interval, have := space.Interval(f.Bucket), byShard[f.shard]
 		if have == nil {
 			shards = append(shards, f.shard)
 		}
 		have.Put(interval, f)
-		tiles[f.shard], points = have, append(points, interval.Lo)
+		byShard[f.shard], points = have, append(points, interval.Lo)
 	}
-	wanted, snapshots := space.Tiles(buckets), map[string]snapshot{}
+	wanted, snapshots := space.MapOf(buckets), map[string]snapshot{}
 	asked := func(name string) bool { return buckets == nil || len(wanted.Over(space.Interval(name))) > 0 }
 	for _, segment := range keyspace.All.Cut(points...) {
 		var s snapshot
 		for _, shard := range shards {
-			s = append(s, tiles[shard].Over(segment).Values()...)
+			s = append(s, byShard[shard].Over(segment).Values()...)
 		}
 		if name := segment.String(); s != nil && (asked(name) || slices.ContainsFunc(s, func(f fact) bool { return (f.inDoubt || f.cutOver()) && asked(f.Bucket) })) {
 			snapshots[name] = s
@@ -41,13 +41,13 @@ func segmentsOf(space keyspace.Space, facts []fact, buckets []string) map[string
 	return snapshots
 }
 
-// tile names one shard's guard.
-type tile struct{ shard, bucket string }
+// guardID names one shard's guard.
+type guardID struct{ shard, bucket string }
 
-func (f fact) tile() tile { return tile{f.shard, f.Bucket} }
+func (f fact) id() guardID { return guardID{f.shard, f.Bucket} }
 
-// cut divides a tile at the ends of segments, so that the next round can change those alone. Unlike a split it raises
-// no epoch, which would let a stale owner overtake the true one. A move of the whole tile is over, and an old copy loses its digests.
+// cut divides a guard at the ends of segments, so that the next round can change those alone. Unlike a split it raises
+// no epoch, which would let a stale owner overtake the true one. A move of the whole guard is over, and an old copy loses its digests.
 func (r *recovery) cut(ctx context.Context, f fact, verdicts []verdict) error {
 	space := r.cluster.Space
 	var points []keyspace.Point

@@ -198,7 +198,7 @@ func (h Handover) drain(ctx context.Context, home *Member, members []*Member) er
 	deadline := time.Now().Add(drainTimeout)
 	ctx, cancel := context.WithTimeout(ctx, 2*drainTimeout)
 	defer cancel()
-	mark, err := NewMark(ctx, home.DB, home.Name)
+	watermark, err := NewWatermark(ctx, home.DB, home.Name)
 	if err != nil {
 		return pg.Unreachable(home.Name, err)
 	}
@@ -206,7 +206,7 @@ func (h Handover) drain(ctx context.Context, home *Member, members []*Member) er
 		if m == home || m.Layout.Empty() || m.State.retired {
 			continue
 		}
-		passed, err := mark.Await(ctx, m.DB, h.Cluster, m.Name, deadline)
+		passed, err := watermark.Await(ctx, m.DB, h.Cluster, m.Name, deadline)
 		if err != nil {
 			return pg.Unreachable(m.Name, err)
 		}

@@ -122,7 +122,7 @@ func Health(cfg *config.Config, cluster string, states map[string]*State) Report
 func publishedTwice(home string, states map[string]*State) (schema.Name, bool) {
 	for _, table := range states[home].published {
 		for name, other := range states {
-			if name != home && table != marks && !states[home].blocked[table] && slices.Contains(other.published, table) {
+			if name != home && table != watermarks && !states[home].blocked[table] && slices.Contains(other.published, table) {
 				return table, true
 			}
 		}

@@ -35,7 +35,7 @@ func subscriptionName(cluster, home, shard string) string {
 	return fmt.Sprintf("%s_%x", publication(cluster), sum[:6])
 }
 
-var marks = schema.Name{Schema: "bucketshift", Object: "home_mark"}
+var watermarks = schema.Name{Schema: "bucketshift", Object: "home_mark"}
 
 // HistorySQL names a database's present history. That changes with a promotion, a restart and a new database.
 // A restored disk keeps its timeline, so only its start shows it. It is NULL on a standby.

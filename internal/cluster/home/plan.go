@@ -167,10 +167,10 @@ func (p *Plan) publish(home *Member) (leaves []*schema.Table) {
 		leaves = append(leaves, t.Leaves()...)
 	}
 	if !home.State.publishes {
-		p.add(home, pg.OwnSchema, "CREATE PUBLICATION %s FOR TABLE %s WHERE (home = %s);", name, marks, pg.Literal(home.Name))
+		p.add(home, pg.OwnSchema, "CREATE PUBLICATION %s FOR TABLE %s WHERE (home = %s);", name, watermarks, pg.Literal(home.Name))
 	}
 	for _, table := range home.State.published {
-		if table != marks && !slices.ContainsFunc(leaves, func(leaf *schema.Table) bool { return leaf.Name == table }) {
+		if table != watermarks && !slices.ContainsFunc(leaves, func(leaf *schema.Table) bool { return leaf.Name == table }) {
 			p.add(home, pg.Locked(table), "ALTER PUBLICATION %s DROP TABLE ONLY %s;", name, table.SQL())
 		}
 	}
@@ -247,7 +247,7 @@ func (p *Plan) create(home, m *Member, name string, filled bool) {
 	if filled {
 		options, record = append(options, "copy_data = false"), recordCopy(home.Name, "", "")
 	}
-	p.add(m, pg.Locked{}, "DELETE FROM %s WHERE home = %s;", marks, pg.Literal(home.Name))
+	p.add(m, pg.Locked{}, "DELETE FROM %s WHERE home = %s;", watermarks, pg.Literal(home.Name))
 	slot := fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, 'pgoutput');", pg.Literal(name))
 	if home.State.failoverSlots() {
 		slot = fmt.Sprintf("SELECT pg_create_logical_replication_slot(%s, 'pgoutput', failover => true);", pg.Literal(name))

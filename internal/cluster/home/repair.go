@@ -18,7 +18,7 @@ import (
 const (
 	repairTimeout = time.Hour
 	// A server starts a subscription's worker again after wal_retrieve_retry_interval, which is 5 s unless it is set.
-	markTimeout = 8 * time.Second
+	watermarkTimeout = 8 * time.Second
 	// A new subscription has this long to catch up with what was written during its repair.
 	catchUpTimeout = time.Minute
 	// Bins that are being written can differ by chance. They count as wrong after this many comparisons in a row that clear no bin.
@@ -138,7 +138,7 @@ func (r *repairer) run(ctx context.Context) (*Repaired, error) {
 	if err := r.resubscribe(ctx, &done.Written); err != nil {
 		return nil, err
 	}
-	if passed, err := r.passMark(ctx, catchUpTimeout); err != nil || passed {
+	if passed, err := r.passWatermark(ctx, catchUpTimeout); err != nil || passed {
 		return done, err
 	}
 	return done, refusal.New(refusal.Failed, "the new subscription of %s to the home tables of %s has not caught up in %s", r.Shard.Name, r.Home.Name, catchUpTimeout).
@@ -182,8 +182,8 @@ func (r *repairer) readLeaves(ctx context.Context) error {
 	return nil
 }
 
-// equalWhileRunning changes nothing but the mark, and needs no right to the subscription.
-// Once a mark has arrived the subscription delivers every later change, so a bin that has been equal once stays so.
+// equalWhileRunning changes nothing but the watermark, and needs no right to the subscription.
+// Once a watermark has arrived the subscription delivers every later change, so a bin that has been equal once stays so.
 func (r *repairer) equalWhileRunning(ctx context.Context) (bool, error) {
 	sub := r.ours.subscriptions[r.name]
 	if slot, found := r.theirs.slots[r.name]; !found || slot.lost || sub == nil || !sub.enabled || !sub.covers(r.theirs.published) {
@@ -192,7 +192,7 @@ func (r *repairer) equalWhileRunning(ctx context.Context) (bool, error) {
 	for _, l := range r.leaves {
 		var differ bins
 		for fruitless := 0; differ == nil || len(differ) > 0; {
-			if passed, err := r.passMark(ctx, markTimeout); err != nil || !passed || fruitless == fruitlessRounds {
+			if passed, err := r.passWatermark(ctx, watermarkTimeout); err != nil || !passed || fruitless == fruitlessRounds {
 				return false, err
 			}
 			still, err := l.differing(ctx, r.home, r.shard, differ)
@@ -205,17 +205,17 @@ func (r *repairer) equalWhileRunning(ctx context.Context) (bool, error) {
 			differ = still
 		}
 	}
-	return r.passMark(ctx, markTimeout) // the home may publish no table yet
+	return r.passWatermark(ctx, watermarkTimeout) // the home may publish no table yet
 }
 
-func (r *repairer) passMark(ctx context.Context, timeout time.Duration) (bool, error) {
+func (r *repairer) passWatermark(ctx context.Context, timeout time.Duration) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*timeout)
 	defer cancel()
-	mark, err := NewMark(ctx, r.home, r.Home.Name)
+	watermark, err := NewWatermark(ctx, r.home, r.Home.Name)
 	if err != nil {
 		return false, err
 	}
-	return mark.await(ctx, r.shard, r.name, time.Now().Add(timeout), false)
+	return watermark.await(ctx, r.shard, r.name, time.Now().Add(timeout), false)
 }
 
 // recordCopy says under which histories a copy is right. With empty ones it has yet to be compared.

@@ -44,14 +44,14 @@ func (r *repairer) resubscribe(ctx context.Context, written *Written) error {
 				return fmt.Errorf("%s: %w", l, err)
 			}
 		}
-		var mark *int64
-		if err := home.QueryRow(ctx, `SELECT max(mark) FROM bucketshift.home_mark WHERE home = $1`, r.Home.Name).Scan(&mark); err != nil {
+		var watermark *int64
+		if err := home.QueryRow(ctx, `SELECT max(mark) FROM bucketshift.home_mark WHERE home = $1`, r.Home.Name).Scan(&watermark); err != nil {
 			return err
 		}
 		if _, err := tx.Exec(ctx, `DELETE FROM bucketshift.home_mark WHERE home = $1`, r.Home.Name); err != nil {
 			return err
 		}
-		if _, err := tx.Exec(ctx, `INSERT INTO bucketshift.home_mark SELECT $1, $2::bigint WHERE $2 IS NOT NULL`, r.Home.Name, mark); err != nil {
+		if _, err := tx.Exec(ctx, `INSERT INTO bucketshift.home_mark SELECT $1, $2::bigint WHERE $2 IS NOT NULL`, r.Home.Name, watermark); err != nil {
 			return err
 		}
 		hook.At(hook.HomeWritten)

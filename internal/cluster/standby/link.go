@@ -31,7 +31,7 @@ var (
 )
 
 // link is a pool of connections to one server since its last start. That server's history only grows,
-// so a mark that one connection has seen is visible to all.
+// so a watermark that one connection has seen is visible to all.
 type link struct {
 	db       *pgxpool.Pool
 	life     context.Context
@@ -42,7 +42,7 @@ type link struct {
 }
 
 func openLink(server config.Server, name string) (*link, error) {
-	cfg, err := pg.PoolConfig(server, pg.Use{Name: name, Modest: true}, config.MaxCopyWorkers+1)
+	cfg, err := pg.PoolConfig(server, pg.Use{Name: name, KeepReserve: true}, config.MaxCopyWorkers+1)
 	if err != nil {
 		return nil, err
 	}
@@ -96,14 +96,14 @@ func (l *link) use(ctx context.Context) (_ context.Context, done func()) {
 	}
 }
 
-// await waits until the standby shows the mark. The deadline may be zero.
-func (l *link) await(ctx context.Context, mark Mark, deadline time.Time) error {
+// await waits until the standby shows the watermark. The deadline may be zero.
+func (l *link) await(ctx context.Context, watermark Watermark, deadline time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
 	late := errSilent
 	shown, err := retry.Poll(ctx, deadline, 200*time.Microsecond, 50*time.Millisecond, func() (shown bool, err error) {
 		var recovering bool
-		err = l.db.QueryRow(ctx, "SELECT pg_is_in_recovery(), coalesce("+string(mark)+", false)", pgx.QueryExecModeExec).Scan(&recovering, &shown)
+		err = l.db.QueryRow(ctx, "SELECT pg_is_in_recovery(), coalesce("+string(watermark)+", false)", pgx.QueryExecModeExec).Scan(&recovering, &shown)
 		if err == nil && !recovering {
 			err = errNoStandby
 		} else if err == nil {

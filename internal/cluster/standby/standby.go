@@ -1,6 +1,6 @@
 // Package standby sends a shard's bulk reads to the standby that the configuration names, whenever that gives the same answer.
 //
-// A read stands between two marks, which the primary commits and the standby must show. The first makes it at least as new
+// A read stands between two watermarks, which the primary commits and the standby must show. The first makes it at least as new
 // as any snapshot that the primary had before. The second shows that the standby was still following that very primary
 // when the read ended. A system identifier and a timeline would not: a clone has the same, and two promotions can choose one number.
 package standby
@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// Patience is how long a standby may take to show a mark, or to answer.
+	// Patience is how long a standby may take to show a watermark, or to answer.
 	Patience = 5 * time.Second
 	// A read is tried this often on the standby while its replay cancels it.
 	maxConflicts = 3
@@ -32,10 +32,10 @@ const (
 
 // Config says whose reads these are.
 type Config struct {
-	Server  config.Server // the primary
-	Primary *pgxpool.Pool
-	Name    string // of the connections to the standby
-	Mark    Marker
+	Server    config.Server // the primary
+	Primary   *pgxpool.Pool
+	Name      string // of the connections to the standby
+	Watermark WatermarkFunc
 	// Report learns why reads have gone back to the primary, and with "" that they are on the standby again.
 	Report   func(fallback string)
 	Reported string // what an earlier Reader has last reported
@@ -43,8 +43,8 @@ type Config struct {
 
 // Reader reads one shard. It is safe for concurrent use.
 type Reader struct {
-	config Config
-	marks  marks
+	config     Config
+	watermarks watermarks
 
 	mu       sync.Mutex
 	link     *link
@@ -55,7 +55,7 @@ type Reader struct {
 
 // New connects to nothing yet. Without a standby, every read goes to the primary.
 func New(c Config) *Reader {
-	return &Reader{config: c, marks: marks{make: c.Mark}, fallback: c.Reported}
+	return &Reader{config: c, watermarks: watermarks{make: c.Watermark}, fallback: c.Reported}
 }
 
 // Close ends the connections to the standby.
@@ -127,16 +127,16 @@ func (r *Reader) try(ctx context.Context, l *link, work Work) (again bool, err e
 	gaveWay := pg.NoteGivingWay()
 	var left *time.Duration
 	await := func() error {
-		mark, err := r.marks.next(ctx)
+		watermark, err := r.watermarks.next(ctx)
 		if err != nil {
-			return fmt.Errorf("marking %s for its standby: %w", r.config.Server.Name, err)
+			return fmt.Errorf("committing a watermark on %s for its standby: %w", r.config.Server.Name, err)
 		}
 		var deadline time.Time
 		if left != nil {
 			deadline = time.Now().Add(*left)
 			defer func() { *left = time.Until(deadline) }()
 		}
-		return l.await(reading, mark, deadline)
+		return l.await(reading, watermark, deadline)
 	}
 	confirmed := false
 	confirm := func() error {

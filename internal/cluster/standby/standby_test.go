@@ -49,15 +49,15 @@ func newRig(t *testing.T) *rig {
 	r.replica = r.primary.Standby("spare")
 	r.config = standby.Config{
 		Server: server, Primary: db, Name: "reader", Report: func(report string) { r.reports = append(r.reports, report) },
-		Mark: func(ctx context.Context) (standby.Mark, error) {
+		Watermark: func(ctx context.Context) (standby.Watermark, error) {
 			condition, err := claim.Stamp(ctx, db)
-			return standby.Mark(condition), err
+			return standby.Watermark(condition), err
 		},
 	}
 	return r
 }
 
-// read returns what each try found, and where. before runs between the first mark and the first try's query, and gives more SQL for it.
+// read returns what each try found, and where. before runs between the first watermark and the first try's query, and gives more SQL for it.
 func (r *rig) read(from *pgtest.DB, before func() string) (tries []string) {
 	r.t.Helper()
 	server, err := config.ParseServer("the standby", from.URL)
@@ -110,7 +110,7 @@ func TestAReadWaitsForReplayAndOutlivesAConflict(t *testing.T) {
 	})
 	must(t, <-changed)
 	must(t, <-changed)
-	// The second mark may come before the commit that holds the lock, but the query waits for that lock.
+	// The second watermark may come before the commit that holds the lock, but the query waits for that lock.
 	r.want(tries, "", "nothing", "third on the standby")
 }
 

@@ -27,34 +27,34 @@ const (
 // onStandby stands for the plugin where the slot is a standby's physical one.
 const onStandby = "logical slots on its standby"
 
-// Habit is what a consumer does with changes that carry a replication origin.
-type Habit string
+// OriginHandling is what a consumer does with changes that carry a replication origin.
+type OriginHandling string
 
-// The habits.
+// The ways to handle them.
 const (
-	Skips  Habit = "skips"
-	Takes  Habit = "takes"
-	Absent Habit = "absent" // it is not connected
-	Hidden Habit = "hidden" // the role cannot see what it has asked for
+	Skips  OriginHandling = "skips"
+	Takes  OriginHandling = "takes"
+	Absent OriginHandling = "absent" // it is not connected
+	Hidden OriginHandling = "hidden" // the role cannot see what it has asked for
 )
 
 // Consumer is the reader of a logical slot that is not bucketshift's.
 type Consumer struct {
-	Slot, Plugin string
-	Habit        Habit
-	Option       string      // that makes it skip; "" if its plugin is not known to have one on this server
-	Sees         config.Sees `db:"-"` // "" if the configuration does not say
+	Slot, Plugin   string
+	OriginHandling OriginHandling
+	Option         string      // that makes it skip; "" if its plugin is not known to have one on this server
+	Sees           config.Sees `db:"-"` // "" if the configuration does not say
 }
 
-// Downstream is who reads a database's changes, and whether bucketshift can mark its own for them.
+// Downstream is who reads a database's changes, and whether bucketshift can give its own an origin.
 type Downstream struct {
-	Consumers  []Consumer
-	unmarkable *refusal.Refusal // why writes that need an origin can have none
-	role       string           // quoted
+	Consumers     []Consumer
+	originRefusal *refusal.Refusal // why writes that need an origin can have none
+	role          string           // quoted
 }
 
-// Marked reports whether bucketshift's writes carry an origin. They do unless every consumer is to see everything.
-func (d Downstream) Marked() bool { return d.needsOrigin() && d.unmarkable == nil }
+// UsesOrigin reports whether bucketshift's writes carry an origin. They do unless every consumer is to see everything.
+func (d Downstream) UsesOrigin() bool { return d.needsOrigin() && d.originRefusal == nil }
 
 func (d Downstream) needsOrigin() bool {
 	return slices.ContainsFunc(d.Consumers, func(c Consumer) bool { return c.Sees == config.Application || c.Sees == config.Marked })
@@ -104,7 +104,7 @@ func ReadDownstream(ctx context.Context, q pg.Querier, cfg *config.Config) (d Do
 	if err := q.QueryRow(ctx, `SELECT quote_ident(current_user)`).Scan(&d.role); err != nil {
 		return d, err
 	}
-	d.unmarkable, err = unmarkable(ctx, q, d.role)
+	d.originRefusal, err = originRefusal(ctx, q, d.role)
 	return d, err
 }
 
@@ -113,26 +113,26 @@ func AwaitDownstream(ctx context.Context, q pg.Querier, cfg *config.Config) (d D
 	const interval = 200 * time.Millisecond
 	_, err = retry.Poll(ctx, time.Now().Add(reconnectTimeout), interval, interval, func() (_ bool, err error) {
 		d, err = ReadDownstream(ctx, q, cfg)
-		return !slices.ContainsFunc(d.Consumers, func(c Consumer) bool { return d.mustBeSeen(c) && c.Habit == Absent }), err
+		return !slices.ContainsFunc(d.Consumers, func(c Consumer) bool { return d.mustBeSeen(c) && c.OriginHandling == Absent }), err
 	})
 	return d, err
 }
 
 // CheckRoom adds an obstacle if the server has too few free replication origins. It is for a caller that holds none yet.
 func (d *Downstream) CheckRoom(ctx context.Context, db *pgxpool.Pool) error {
-	if !d.Marked() {
+	if !d.UsesOrigin() {
 		return nil
 	}
 	room, err := pg.ReadOrigins(ctx, db)
 	if err != nil || room.Free() >= LeastOrigins {
 		return err
 	}
-	d.unmarkable = refusal.New(refusal.Refused, "%d replication origins are free, and a move or a cleanup needs %d", max(0, room.Free()), LeastOrigins).
+	d.originRefusal = refusal.New(refusal.Refused, "%d replication origins are free, and a move or a cleanup needs %d", max(0, room.Free()), LeastOrigins).
 		Then("%s", platform.Remedy(ctx, db, room.Setting, room.Limit+10))
 	return nil
 }
 
-func unmarkable(ctx context.Context, q pg.Querier, role string) (*refusal.Refusal, error) {
+func originRefusal(ctx context.Context, q pg.Querier, role string) (*refusal.Refusal, error) {
 	may, err := pg.MayUseOrigins(ctx, q)
 	if err != nil {
 		return nil, err

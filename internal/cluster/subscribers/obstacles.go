@@ -16,7 +16,7 @@ func (d Downstream) Obstacles(proposed config.Sees) (obstacles []*refusal.Refusa
 			obstacles = append(obstacles, r)
 		}
 	}
-	if r := d.unmarkable; r != nil {
+	if r := d.originRefusal; r != nil {
 		obstacles = append(obstacles, refusal.New(refusal.Refused, "bucketshift cannot give its writes a replication origin for the readers of %s: %s",
 			strings.Join(d.Slots(config.Application, config.Marked), ", "), r.Problem).Then("%s", r.Remedy))
 	}
@@ -55,14 +55,14 @@ func (d Downstream) obstacle(c Consumer, proposed config.Sees) *refusal.Refusal 
 				`on the subscriber, and write sees = "everything". `+unchecked, c.Slot)
 	case !d.mustBeSeen(c):
 		return nil
-	case c.Habit == Absent:
+	case c.OriginHandling == Absent:
 		return problem("is not connected, so nothing shows whether it skips bucketshift's writes").Then("start it. "+unchecked, c.Slot)
-	case c.Habit == Hidden:
+	case c.OriginHandling == Hidden:
 		return problem("is connected, and the role cannot see whether it skips bucketshift's writes").
 			Then("GRANT pg_read_all_stats TO %s; -- or raise track_activity_query_size. "+unchecked, d.role, c.Slot)
-	case c.Sees == config.Application && c.Habit == Takes:
+	case c.Sees == config.Application && c.OriginHandling == Takes:
 		return problem("receives bucketshift's writes, so it would get each row twice, and then the cleanup's DELETEs").Then("%s", c.setOrigin("none", "give it"))
-	case c.Sees == config.Everything && c.Habit == Skips:
+	case c.Sees == config.Everything && c.OriginHandling == Skips:
 		return problem("skips the writes that bucketshift marks for other readers, so it would not get a bucket that arrives").Then("%s", c.setOrigin("any", "take away"))
 	}
 	return nil

@@ -40,7 +40,7 @@ func (s *Shard) probe(ctx context.Context) error {
 		}
 		since = seen.started
 		spare := seen.connections.Spare()
-		if s.Downstream.Marked() {
+		if s.Downstream.UsesOrigin() {
 			spare = min(spare, seen.origins.Spare())
 		}
 		// Half, since other moves see the same room.
@@ -75,7 +75,7 @@ func (s *Shard) look(ctx context.Context) (seen observation, err error) {
 		failover.AskNoteStandbys(&p, s.env.Claim.Move)
 	}
 	pg.AskConnections(&p, &seen.connections)
-	if s.Downstream.Marked() {
+	if s.Downstream.UsesOrigin() {
 		pg.AskOrigins(&p, &seen.origins)
 	}
 	p.Add(`

@@ -53,22 +53,22 @@ type Shard struct {
 }
 
 // Connect opens the first connection of each pool, and changes nothing. db is a pool that is open already.
-// modest leaves the server's last connections to others. A second call waits for the first, and has its result.
-func (s *Shard) Connect(ctx context.Context, server config.Server, db *pgxpool.Pool, modest bool) error {
-	s.connecting.Do(func() { s.connectErr = pg.Unreachable(s.Name, s.connect(ctx, server, db, modest)) })
+// keepReserve leaves the server's last connections to others. A second call waits for the first, and has its result.
+func (s *Shard) Connect(ctx context.Context, server config.Server, db *pgxpool.Pool, keepReserve bool) error {
+	s.connecting.Do(func() { s.connectErr = pg.Unreachable(s.Name, s.connect(ctx, server, db, keepReserve)) })
 	return s.connectErr
 }
 
-func (s *Shard) connect(ctx context.Context, server config.Server, db *pgxpool.Pool, modest bool) error {
+func (s *Shard) connect(ctx context.Context, server config.Server, db *pgxpool.Pool, keepReserve bool) error {
 	s.Server = server
 	if s.isTarget {
 		if err := s.readDownstream(ctx, db); err != nil {
 			return err
 		}
 	}
-	light := pg.Use{Name: s.env.Claim.Name(), Writes: s.isTarget, Modest: modest}
+	light := pg.Use{Name: s.env.Claim.Name(), Writes: s.isTarget, KeepReserve: keepReserve}
 	bulk := light
-	bulk.Origin = s.Downstream.Marked()
+	bulk.Origin = s.Downstream.UsesOrigin()
 	serial := bulk
 	serial.ByKey = true
 	for _, wanted := range []struct {
@@ -114,13 +114,13 @@ func (s *Shard) readDownstream(ctx context.Context, db *pgxpool.Pool) (err error
 // DownstreamObstacle says why the attempt may not write rows on its target, or returns nil.
 func (s *Shard) DownstreamObstacle(ctx context.Context) (*refusal.Refusal, error) {
 	now, err := subscribers.AwaitDownstream(ctx, s.Light, s.env.Config)
-	if err == nil && !s.Downstream.Marked() {
+	if err == nil && !s.Downstream.UsesOrigin() {
 		err = now.CheckRoom(ctx, s.Light)
 	}
 	if r := now.Obstacle(s.Name); err != nil || r != nil {
 		return r, err
 	}
-	if now.Marked() != s.Downstream.Marked() { // the connections are no longer of the right kind
+	if now.UsesOrigin() != s.Downstream.UsesOrigin() { // the connections are no longer of the right kind
 		return nil, ErrRestart
 	}
 	return nil, nil
@@ -138,9 +138,9 @@ func (s *Shard) newReader() *standby.Reader {
 	})
 	return standby.New(standby.Config{
 		Server: s.Server, Primary: s.Bulk, Name: s.env.Claim.Name(), Reported: trouble,
-		Mark: func(ctx context.Context) (standby.Mark, error) {
+		Watermark: func(ctx context.Context) (standby.Watermark, error) {
 			condition, err := s.env.Claim.Stamp(ctx, s.Bulk)
-			return standby.Mark(condition), err
+			return standby.Watermark(condition), err
 		},
 		Report: func(trouble string) {
 			s.env.Meter.Update(func(p *monitor.Progress) { p.StandbyTrouble = trouble })

@@ -71,7 +71,7 @@ func (p Pair) ReadTarget(ctx context.Context, tables []*schema.Table, from pg.LS
 func (s *Shard) Dial(ctx context.Context) {
 	if s.dialed == nil {
 		s.dialed = sync.OnceValues(func() (*decoder.Stream, error) {
-			return decoder.Dial(ctx, decoder.Config{Server: s.Server, Name: s.env.Claim.Name(), Aside: s.Light})
+			return decoder.Dial(ctx, decoder.Config{Server: s.Server, Name: s.env.Claim.Name(), Queries: s.Light})
 		})
 		go s.dialed() //nolint:errcheck // read or CloseStream gets the result
 	}
@@ -103,14 +103,14 @@ func (s *Shard) CloseStream() {
 
 // ReadTo passes on the stream's batches up to a watermark. It returns the batch that has the watermark, and does not pass that on.
 // checkpoint is how far the caller has recorded the stream as read, or 0.
-func (s *Shard) ReadTo(ctx context.Context, mark *decoder.Watermark, checkpoint pg.LSN, each func(*change.Batch) error) (*change.Batch, error) {
+func (s *Shard) ReadTo(ctx context.Context, watermark *decoder.Watermark, checkpoint pg.LSN, each func(*change.Batch) error) (*change.Batch, error) {
 	// A new watermark lies past all that was read before, unless the WAL has gone back. The stream would then skip it.
-	if mark.At <= max(s.streamsFrom, checkpoint) {
+	if watermark.At <= max(s.streamsFrom, checkpoint) {
 		return nil, ErrRewound
 	}
 	for {
 		batch, err := s.Stream.Next(ctx)
-		if err != nil || batch.Watermark == mark.Nonce {
+		if err != nil || batch.Watermark == watermark.Nonce {
 			return batch, err
 		}
 		if err := each(batch); err != nil {

@@ -165,7 +165,7 @@ func (a *audit) readWatch(ctx context.Context, from pg.LSN) error {
 	var removed change.Batch
 	err = a.readLists(ctx, now.Layout, change.MaybeForeign, func(list change.List) {
 		for _, key := range list.Keys {
-			if !now.Layout.IsAside(list.Table.ID()) {
+			if !now.Layout.IsSuspended(list.Table.ID()) {
 				removed.Add(change.Change{Table: list.Table, Key: key, Op: change.Reread, Uncertain: true})
 			}
 		}
@@ -204,19 +204,19 @@ func (a *audit) readWatch(ctx context.Context, from pg.LSN) error {
 func drain(ctx context.Context, pair attempt.Pair, s *attempt.Shard, v verify.Verifier, take func(*change.Batch, *verify.Probes)) error {
 	defer s.CloseStream()
 	var p verify.Pipelines
-	mark := s.Slot.Watermark(&p.Source)
+	watermark := s.Slot.Watermark(&p.Source)
 	if err := p.Source.To(ctx, s.Serial); err != nil {
 		return err
 	}
 	probe := func(batch *change.Batch) error {
-		probes := v.Probe(&p, batch, s == pair.Target, func(t *schema.Table) bool { return v.Layout.IsAside(t.ID()) })
+		probes := v.Probe(&p, batch, s == pair.Target, func(t *schema.Table) bool { return v.Layout.IsSuspended(t.ID()) })
 		if err := p.To(ctx, pair.Serial()); err != nil {
 			return err
 		}
 		take(batch, probes)
 		return nil
 	}
-	last, err := s.ReadTo(ctx, mark, 0, probe)
+	last, err := s.ReadTo(ctx, watermark, 0, probe)
 	if err != nil {
 		return err
 	}

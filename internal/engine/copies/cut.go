@@ -25,8 +25,8 @@ func ReadOver(ctx context.Context, q pg.Querier, space keyspace.Space, buckets [
 	return Read(ctx, q, space.Overlapping(kept, buckets))
 }
 
-func (r Records) tiles(space keyspace.Space) keyspace.Map[string] {
-	return space.Tiles(slices.Collect(maps.Keys(r)))
+func (r Records) byKey(space keyspace.Space) keyspace.Map[string] {
+	return space.MapOf(slices.Collect(maps.Keys(r)))
 }
 
 // Overlapping lists those of the intervals that share a key with a record.
@@ -37,20 +37,20 @@ func (r Records) Overlapping(space keyspace.Space, buckets []string) []string {
 // CheckOver is Check for intervals, against the records that overlap them. Each of those is read whole, and between them there must be no rows.
 func (c Copy) CheckOver(ctx context.Context, records Records) (Obstacles, error) {
 	space, expected := c.Scope.Space(), Records{}
-	kept := records.tiles(space)
+	kept := records.byKey(space)
 	for _, bucket := range c.Scope.Buckets() {
-		for _, tile := range kept.Over(space.Interval(bucket)) {
-			expected[tile.Value] = records[tile.Value]
+		for _, entry := range kept.Over(space.Interval(bucket)) {
+			expected[entry.Value] = records[entry.Value]
 		}
 		for _, gap := range kept.Gaps(space.Interval(bucket)) {
 			expected[gap.String()] = &Record{Digests: Digests{}}
 		}
 	}
 	changed, err := c.only(slices.Collect(maps.Keys(expected))).Check(ctx, expected)
-	obstacles, wanted := Obstacles{}, space.Tiles(c.Scope.Buckets())
+	obstacles, wanted := Obstacles{}, space.MapOf(c.Scope.Buckets())
 	for part, why := range changed {
-		for _, tile := range wanted.Over(space.Interval(part)) {
-			obstacles[tile.Value] = why
+		for _, entry := range wanted.Over(space.Interval(part)) {
+			obstacles[entry.Value] = why
 		}
 	}
 	return obstacles, err
@@ -65,11 +65,11 @@ func (c Copy) Recut(ctx context.Context, old Records) (Records, error) {
 	}
 	obstacles, err := c.CheckOver(ctx, old)
 	space, records := c.Scope.Space(), Records{}
-	kept := old.tiles(space)
+	kept := old.byKey(space)
 	for bucket, digests := range reading.Digests {
 		r := &Record{Digests: digests}
-		for _, tile := range kept.Over(space.Interval(bucket)) {
-			r.Move = max(r.Move, old[tile.Value].Move)
+		for _, entry := range kept.Over(space.Interval(bucket)) {
+			r.Move = max(r.Move, old[entry.Value].Move)
 		}
 		if why := obstacles[bucket]; why != nil {
 			r.Stray = why.Error()

@@ -29,8 +29,8 @@ type Pause interface {
 
 // Copy is the target's copy, for one round. Nothing else may write to it until the outcome is known.
 type Copy interface {
-	// Mark commits a watermark on the source, and reads both shards' definitions and sequences.
-	Mark(ctx context.Context) (redefined bool, err error)
+	// Watermark commits a watermark on the source, and reads both shards' definitions and sequences.
+	Watermark(ctx context.Context) (redefined bool, err error)
 	// Drain reads the source's stream up to the watermark.
 	Drain(ctx context.Context) error
 	// Prove hashes the dirty keys on the source. One transaction on the target then applies
@@ -107,7 +107,7 @@ func (c Cutover) Try(ctx context.Context, try fence.Try) Outcome {
 	}
 	hook.At(hook.Fenced)
 
-	redefined, err := c.Copy.Mark(ctx)
+	redefined, err := c.Copy.Watermark(ctx)
 	if err != nil {
 		return failed(err)
 	}

@@ -79,10 +79,10 @@ func (m *move) TakeOver(ctx context.Context, try fence.Try, wave fence.Wave) err
 	return errors.Join(m.step("take"), fence.TakeOverIdle(ctx, m.target.pool, wave.Buckets, try.Token))
 }
 
-func (m *move) Mark(context.Context) (bool, error)    { return m.redefined, m.step("mark") }
-func (m *move) Drain(context.Context) error           { return m.step("drain") }
-func (m *move) CopyMissing(context.Context) error     { return m.step("copy") }
-func (m *move) Confirm(context.Context) (bool, error) { return !m.touched, m.step("confirm") }
+func (m *move) Watermark(context.Context) (bool, error) { return m.redefined, m.step("watermark") }
+func (m *move) Drain(context.Context) error             { return m.step("drain") }
+func (m *move) CopyMissing(context.Context) error       { return m.step("copy") }
+func (m *move) Confirm(context.Context) (bool, error)   { return !m.touched, m.step("confirm") }
 
 func (m *move) Prove(ctx context.Context, _ []string, last func(*pipeline.Tx)) (cutover.Proof, error) {
 	proof := m.proofs[0]
@@ -109,7 +109,7 @@ func (m *move) prepare(id int64) {
 	guards, err := fence.ReadMany(ctx, m.source.pool, m.buckets)
 	must(t, err)
 	must(t, m.claim.Import(ctx, m.target.pool, guards.Of(m.buckets), false))
-	_, err = m.claim.Mark(ctx, m.source.pool, m.buckets)
+	_, err = m.claim.RecordIntents(ctx, m.source.pool, m.buckets)
 	must(t, err)
 	m.fence, err = m.source.pool.Acquire(ctx)
 	must(t, err)
@@ -133,7 +133,7 @@ func doAt(step string, action func(*move)) func(*move) {
 }
 
 const (
-	proven = "mark drain prove confirm"
+	proven = "watermark drain prove confirm"
 	whole  = proven + " wanted take"
 )
 
@@ -156,18 +156,18 @@ var tries = []struct {
 	{"a busy bucket is left out of its wave", func(m *move) { m.occupy(m.buckets[1]) }, cutover.Moved, whole, 1},
 	{"every bucket is busy", func(m *move) { m.occupy(m.buckets[0]); m.occupy(m.buckets[1]) }, cutover.Busy, "", 0},
 	{"a lone bucket stays busy", func(m *move) { m.buckets, m.limit = m.buckets[:1], 20*time.Millisecond; m.occupy(m.buckets[0]) }, cutover.Busy, "", 0},
-	{"a table has changed", func(m *move) { m.redefined = true }, cutover.Redefined, "mark", 0},
+	{"a table has changed", func(m *move) { m.redefined = true }, cutover.Redefined, "watermark", 0},
 	{"the copies differ", func(m *move) { m.proofs = []cutover.Proof{cutover.Unequal} }, cutover.Unproven, proven, 0},
 	{"another writer has touched the copy", func(m *move) { m.touched = true }, cutover.Unproven, proven, 0},
 	{"copying what is missing finishes the proof", func(m *move) { m.proofs = []cutover.Proof{cutover.Unfinished, cutover.Equal} },
-		cutover.Moved, "mark drain prove copy prove confirm wanted take", 2},
+		cutover.Moved, "watermark drain prove copy prove confirm wanted take", 2},
 	{"that copying has a limit", func(m *move) { m.proofs = []cutover.Proof{cutover.Unfinished} },
-		cutover.Unproven, "mark drain prove copy prove copy prove copy prove confirm", 0},
+		cutover.Unproven, "watermark drain prove copy prove copy prove copy prove confirm", 0},
 	{"it is no longer wanted", func(m *move) { m.unwanted = true }, cutover.Withdrawn, proven + " wanted", 0},
-	{"the watermark fails", failAt("mark"), cutover.Failed, "mark", 0},
-	{"the drain fails", failAt("drain"), cutover.Failed, "mark drain", 0},
-	{"the proof fails", failAt("prove"), cutover.Failed, "mark drain prove", 0},
-	{"that copying fails", func(m *move) { m.proofs = []cutover.Proof{cutover.Unfinished}; failAt("copy")(m) }, cutover.Failed, "mark drain prove copy", 0},
+	{"the watermark fails", failAt("watermark"), cutover.Failed, "watermark", 0},
+	{"the drain fails", failAt("drain"), cutover.Failed, "watermark drain", 0},
+	{"the proof fails", failAt("prove"), cutover.Failed, "watermark drain prove", 0},
+	{"that copying fails", func(m *move) { m.proofs = []cutover.Proof{cutover.Unfinished}; failAt("copy")(m) }, cutover.Failed, "watermark drain prove copy", 0},
 	{"the target's stream fails", failAt("confirm"), cutover.Failed, proven, 0},
 	{"Ctrl-C before the commit point", doAt("confirm", func(m *move) { m.interrupt() }), cutover.Failed, proven, 0},
 	{"Ctrl-C after the last look", doAt("wanted", func(m *move) { m.interrupt() }), cutover.Moved, whole, 2},
@@ -181,10 +181,10 @@ var tries = []struct {
 	{"the COMMIT gets no answer", doAt("wanted", func(m *move) {
 		m.source.Exec("SELECT pg_terminate_backend($1, 60000)", m.fence.Conn().PgConn().PID())
 	}), cutover.Unknown, proven + " wanted", 0},
-	{"the mark has been taken back", func(m *move) { must(m.t, m.claim.Unmark(m.t.Context(), m.source.pool, m.buckets[:1])) }, cutover.Failed, "", 0},
-	{"the mark cannot be taken back under the fence", doAt("drain", func(m *move) {
+	{"the intent has been taken back", func(m *move) { must(m.t, m.claim.ClearIntents(m.t.Context(), m.source.pool, m.buckets[:1])) }, cutover.Failed, "", 0},
+	{"the intent cannot be taken back under the fence", doAt("drain", func(m *move) {
 		if err := m.source.Try(fmt.Sprintf("SET lock_timeout = 1; SELECT bucketshift.clear_marks(%d, '{}')", m.claim.Move)); pg.Code(err) != pg.LockNotAvailable {
-			m.t.Errorf("clearing the marks gives: %v", err)
+			m.t.Errorf("clearing the intents gives: %v", err)
 		}
 	}), cutover.Moved, whole, 2},
 }

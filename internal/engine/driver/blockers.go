@@ -29,7 +29,7 @@ func (s *syncer) clearToCutOver(ctx context.Context, wanted members) (bool, erro
 		s.Meter.EndWait(monitor.ForFence)
 		return false, s.goals.refuseAll(wanted, cause, "# ")
 	}
-	cause, err := s.copy.FindUnruled(ctx)
+	cause, err := s.copy.FindUnclassified(ctx)
 	if err != nil {
 		return false, err
 	}

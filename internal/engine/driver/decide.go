@@ -29,7 +29,7 @@ const (
 type Facts struct {
 	Group     int64
 	Guards    fence.Guards
-	InDoubt   bool // a bucket has the mark of another timeline
+	InDoubt   bool // a bucket has the intent of another timeline
 	Satisfied bool // every move has come as far as this driver was to take it
 }
 

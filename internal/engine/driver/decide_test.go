@@ -45,7 +45,7 @@ func TestWhatAnAttemptDoes(t *testing.T) {
 		"a cancel came too late":          {cancel, moved, Facts{Satisfied: true}, RollForward, "a"},
 		"a later move has had the bucket": {cancel, guard(fence.Moved, group+1), Facts{}, EndOvertaken, "a"},
 		"an earlier move has left":        {cutover, guard(fence.Moved, group-1), Facts{}, Replicate, "ab"},
-		"a promoted source has a mark":    {cancel, migrating, Facts{InDoubt: true}, Recover, "ab"},
+		"a promoted source has an intent": {cancel, migrating, Facts{InDoubt: true}, Recover, "ab"},
 		"a restored source owns it again": {recorded, migrating, Facts{}, Recover, "ab"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -188,7 +188,7 @@ func (d *driver) attempt(ctx context.Context, moves members) (end ending, stream
 	cause := tasks.Wait()
 	d.goals.setEnding(false)
 	if r.replicating {
-		unmarkAll(ctx, r.Pair)
+		clearAllIntents(ctx, r.Pair)
 	}
 	if err != nil {
 		if end = (ending{d.nextStepOf(cause), cause}); errors.Is(cause, attempt.ErrRestart) {

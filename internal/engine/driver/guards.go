@@ -26,12 +26,12 @@ const startPatience = 30 * time.Second
 // setGuards sets the source's to MIGRATING, then the target's to IMPORTING. It brings r.guards up to date.
 func (r *run) setGuards(ctx context.Context, theirTables *schema.Layout) error {
 	// Where every shard has a guard for every key, guards are cut out of others and never added.
-	buckets, tiled := r.Scope.Buckets(), r.cluster.Space.Exhaustive()
+	buckets, exhaustive := r.Scope.Buckets(), r.cluster.Space.Exhaustive()
 	for _, bucket := range buckets {
 		if r.guards[bucket].State != fence.Absent {
 			continue
 		}
-		if tiled {
+		if exhaustive {
 			return refusal.ByBucket{bucket: refusal.New(refusal.Refused, "bucket %s was split or merged before its move began", refusal.Arg(bucket)).
 				Then("run the command again")}
 		}
@@ -43,12 +43,12 @@ func (r *run) setGuards(ctx context.Context, theirTables *schema.Layout) error {
 		return err
 	}
 	hook.At(hook.Migrating)
-	if tiled {
-		if err := r.cutTiles(ctx, theirTables); err != nil {
+	if exhaustive {
+		if err := r.cutGuards(ctx, theirTables); err != nil {
 			return err
 		}
 	}
-	err := r.Claim.Import(ctx, r.Target.Bulk, r.guards.Of(buckets), tiled)
+	err := r.Claim.Import(ctx, r.Target.Bulk, r.guards.Of(buckets), exhaustive)
 	if others, is := errors.AsType[fence.UnimportedError](err); is {
 		return r.expect(r.Target, fence.Guards(others), fence.Importing)
 	} else if err != nil {

@@ -23,7 +23,7 @@ type syncer struct {
 	copy *replica.Replica
 
 	tries     int64
-	marks     marks
+	intents   intents
 	rechecked time.Time     // see clearToCutOver
 	rehearsed bool          // the last try has moved its wave, which leaves all as ready as a rehearsal would
 	lastWave  bool          // no further one follows in this attempt
@@ -133,7 +133,7 @@ func (s *syncer) verify(ctx context.Context) (_ catalog.Phase, err error) {
 // hold keeps the group in sync and proven, and cuts over the buckets whose goal that is. It reports whether ranges must be compared.
 func (s *syncer) hold(ctx context.Context) (mustCompare bool, err error) {
 	// This may read whole tables, which is not to count against a cutover's time. What it finds is found again then.
-	if _, err := s.copy.FindUnruled(ctx); err != nil {
+	if _, err := s.copy.FindUnclassified(ctx); err != nil {
 		return false, err
 	}
 	hook.At(hook.Ready)
@@ -150,7 +150,7 @@ func (s *syncer) hold(ctx context.Context) (mustCompare bool, err error) {
 		if err := s.checkGoals(ctx); err != nil {
 			return false, err
 		}
-		if err := s.marks.keepOnly(ctx, s.Pair, wanted); err != nil {
+		if err := s.intents.keepOnly(ctx, s.Pair, wanted); err != nil {
 			return false, err
 		}
 		var proof replica.Proof
@@ -189,7 +189,7 @@ func (s *syncer) hold(ctx context.Context) (mustCompare bool, err error) {
 			s.Meter.Wait(monitor.ForFence, maintained, monitor.LetMigrationEnd)
 			s.Meter.EndWait(monitor.ForStandby)
 			pauses.Reset()
-			err = s.marks.keepOnly(ctx, s.Pair, nil)
+			err = s.intents.keepOnly(ctx, s.Pair, nil)
 			sleep(replica.RoundInterval)
 		}
 		if err = cmp.Or(err, ctx.Err()); err != nil {

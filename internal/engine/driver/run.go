@@ -33,7 +33,7 @@ type progress struct {
 	enforced    bool                            // on the source, as of the survey
 	guards      fence.Guards                    // the source's, once the claim is raised there
 	running     atomic.Pointer[replica.Replica] // nil until it reads the source's stream
-	replicating bool                            // buckets may be marked
+	replicating bool                            // intents to cut over may be on record
 	departed    []string                        // those that it has cut over, and has yet to begin sealing
 }
 
@@ -121,9 +121,9 @@ func (r *run) act(ctx context.Context) (nextStep, error) {
 	if action == Replicate {
 		r.Tasks.Every(ctx, pollInterval/4, r.checkGoals)
 	}
-	// Each step ends even if another fails, so that no mark stays because the target is down.
+	// Each step ends even if another fails, so that no intent stays because the target is down.
 	var steps errgroup.Group
-	steps.Go(func() error { return r.Claim.Unmark(ctx, r.Source.Bulk, nil) }) // an earlier driver may have died with marks set
+	steps.Go(func() error { return r.Claim.ClearIntents(ctx, r.Source.Bulk, nil) }) // an earlier driver may have died with intents on record
 	steps.Go(func() error { r.hooks().resume(ctx); return nil })
 	var opening error
 	if action == Replicate {

@@ -31,15 +31,15 @@ func (s *syncer) tryCutover(ctx context.Context, wanted members, proof replica.P
 	tried := s.waves.next(wanted)
 	if tried == nil {
 		s.showTransactions(wanted[0])
-		err := s.marks.keepOnly(ctx, s.Pair, nil)
+		err := s.intents.keepOnly(ctx, s.Pair, nil)
 		sleep(pollInterval)
 		return err
 	}
 	var safe, cleared bool
 	err := attempt.Together(ctx,
-		func(ctx context.Context) (err error) { safe, err = s.marks.set(ctx, s.Pair, wanted); return err },
+		func(ctx context.Context) (err error) { safe, err = s.intents.set(ctx, s.Pair, wanted); return err },
 		func(ctx context.Context) (err error) { cleared, err = s.clearToCutOver(ctx, wanted); return err })
-	if err != nil || !safe || !cleared || time.Since(s.rechecked) > 2*recheckInterval { // the marks may have waited long for a standby
+	if err != nil || !safe || !cleared || time.Since(s.rechecked) > 2*recheckInterval { // the intents may have waited long for a standby
 		s.rehearsed = false
 		s.Hurry(false)
 		return err
@@ -58,7 +58,7 @@ func (s *syncer) tryCutover(ctx context.Context, wanted members, proof replica.P
 	switch outcome.Kind {
 	case cutover.Moved:
 		s.waves.missed(tried, outcome.Wave)
-		s.marks.forget(outcome.Wave)
+		s.intents.forget(outcome.Wave)
 		s.failures = 0
 		s.Meter.EndWait(monitor.ForFence)
 		pauses.Reset()
@@ -89,7 +89,7 @@ func (s *syncer) tryCutover(ctx context.Context, wanted members, proof replica.P
 		}
 		s.showTransactions(tried[0])
 	}
-	if err := s.marks.keepOnly(ctx, s.Pair, nil); err != nil {
+	if err := s.intents.keepOnly(ctx, s.Pair, nil); err != nil {
 		return err
 	}
 	// Writers get at least as long to themselves as they have just waited, and longer after each try.

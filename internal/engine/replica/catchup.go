@@ -51,7 +51,7 @@ func (r *Replica) rereadAtPace(ctx context.Context, advances bool) (clashing boo
 	more := false
 	err = r.do(ctx, func() error {
 		round := r.newRound(false)
-		if _, err := round.Mark(ctx); err != nil {
+		if _, err := round.Watermark(ctx); err != nil {
 			return err
 		}
 		if err := round.Drain(ctx); err != nil {

@@ -51,7 +51,7 @@ func CheckOldCopies(ctx context.Context, cfg attempt.Pair, old copies.Copy, reco
 }
 
 // refuseGained keeps a copy by difference from deleting rows that a new rule has brought into a bucket.
-// Tables that are set aside are checked when they return.
+// Tables that are suspended are checked when they return.
 func (r *Replica) refuseGained(ctx context.Context) error {
 	cfg := r.cfg
 	found, err := copies.Gained(ctx, cfg.Only(r.unforced(cfg.Scope.Buckets())), cfg.Target, r.layout)
@@ -98,15 +98,15 @@ func (r *Replica) checkNewLeaves(ctx context.Context, unseen map[*schema.Table][
 // spareForeign keeps a copy by difference from undoing what others have written. Only a repair may, and that compares everything.
 func (r *Replica) spareForeign(ctx context.Context) error {
 	if r.cfg.Target.Stream != nil {
-		var mark *decoder.Watermark
+		var watermark *decoder.Watermark
 		err := r.write(ctx, func(tx *pipeline.Tx) error {
-			mark = r.cfg.Target.Slot.Watermark(&tx.Pipeline)
+			watermark = r.cfg.Target.Slot.Watermark(&tx.Pipeline)
 			return nil
 		})
 		if err != nil {
 			return err
 		}
-		if _, err := r.readWatchTo(ctx, mark); err != nil {
+		if _, err := r.readWatchTo(ctx, watermark); err != nil {
 			return err
 		}
 	}

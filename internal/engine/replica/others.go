@@ -41,12 +41,12 @@ func (r *Replica) awaitHomes(ctx context.Context) error {
 		if deadline.IsZero() {
 			deadline = r.othersDeadline()
 		}
-		mark, err := r.markHome(ctx, name, deadline)
+		watermark, err := r.watermarkHome(ctx, name, deadline)
 		if err != nil && ctx.Err() == nil { // a third shard's trouble only holds the cutover back
 			r.fallBehind(monitor.ForHome, name+", a home shard, to answer: "+pg.Unreachable(name, err).Error(), monitor.BringServerBack)
 			return nil
 		}
-		if passed, err := mark.Await(ctx, target.Serial, r.cfg.Cluster, target.Name, deadline); err != nil || !passed {
+		if passed, err := watermark.Await(ctx, target.Serial, r.cfg.Cluster, target.Name, deadline); err != nil || !passed {
 			reason := "the subscription of " + target.Name + " to the home tables of " + name + "; bucketshift check shows its state"
 			r.fallBehind(monitor.ForHome, reason, monitor.EnableSubscription)
 			return err
@@ -57,14 +57,14 @@ func (r *Replica) awaitHomes(ctx context.Context) error {
 	return nil
 }
 
-func (r *Replica) markHome(ctx context.Context, name string, deadline time.Time) (home.Mark, error) {
+func (r *Replica) watermarkHome(ctx context.Context, name string, deadline time.Time) (home.Watermark, error) {
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	db, err := r.cfg.Home(ctx, name)
 	if err != nil {
-		return home.Mark{}, err
+		return home.Watermark{}, err
 	}
-	return home.NewMark(ctx, db, name)
+	return home.NewWatermark(ctx, db, name)
 }
 
 // CheckHomeParents finds rows whose parent has been deleted at home since they were proven. A subscription fires no cascade, so no stream shows them.

@@ -79,11 +79,11 @@ func (e Exclusive) Resume(ctx context.Context, wave []string) error {
 	r, target := e.r, e.r.cfg.Target
 	if target.Stream != nil {
 		var p pipeline.Pipeline
-		mark := target.Slot.Watermark(&p)
+		watermark := target.Slot.Watermark(&p)
 		if err := p.To(ctx, target.Serial); err != nil {
 			return err
 		}
-		if _, err := r.readWatchTo(ctx, mark); err != nil {
+		if _, err := r.readWatchTo(ctx, watermark); err != nil {
 			return err
 		}
 	}

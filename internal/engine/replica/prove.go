@@ -35,7 +35,7 @@ type Proof struct {
 
 func (r *Replica) proof() Proof {
 	p := Proof{
-		Keys: r.dirty.Standing(verify.Every), Complete: r.tables.Proven(), Waiting: r.clashing || r.behind || r.unruled.suspected(),
+		Keys: r.dirty.Standing(verify.Every), Complete: r.tables.Proven(), Waiting: r.clashing || r.behind || r.unclassified.suspected(),
 		Unguarded: maps.Clone(r.suspicions.Unguarded), Survey: r.survey,
 	}
 	p.Report.Differences, p.Report.Truncated = r.dirty.Differences()

@@ -88,17 +88,17 @@ type Replica struct {
 	neighbours atomic.Pointer[schema.Table]
 
 	// Only the replica's goroutine uses the rest.
-	survey     *survey.Survey
-	applier    *applier.Applier
-	tables     *tablesync.Set
-	lists      tablesync.Lists
-	dirty      *verify.Dirty
-	suspicions *tablesync.Suspicions
-	departures *copies.Departures
-	digests    proofDigests
-	unruled    unruled
-	shared     sharedRows
-	readers    []string // see awaitReaders
+	survey       *survey.Survey
+	applier      *applier.Applier
+	tables       *tablesync.Set
+	lists        tablesync.Lists
+	dirty        *verify.Dirty
+	suspicions   *tablesync.Suspicions
+	departures   *copies.Departures
+	digests      proofDigests
+	unclassified unclassified
+	shared       sharedRows
+	readers      []string // see awaitReaders
 
 	checkpoint applier.Checkpoint
 	stored     applier.Checkpoint // as the target has it
@@ -206,7 +206,7 @@ func (r *Replica) keepUp(ctx context.Context) error {
 	return err
 }
 
-// Provable is false while a table refers to one that has been set aside. The attempt ends when that is over.
+// Provable is false while a table refers to one that has been suspended. The attempt ends when that is over.
 func (r *Replica) Provable() bool { return r.provable }
 
 // Lag returns how far the source's stream has been applied, and a table whose other buckets fill that stream, or nil.

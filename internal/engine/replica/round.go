@@ -20,10 +20,10 @@ type round struct {
 	whole bool
 	terms PauseTerms
 
-	mark, watchMark *decoder.Watermark
-	sequences       []schema.SequenceState
-	last            *change.Batch // read and not yet applied
-	drained         bool
+	watermark, watchWatermark *decoder.Watermark
+	sequences                 []schema.SequenceState
+	last                      *change.Batch // read and not yet applied
+	drained                   bool
 }
 
 func (r *Replica) newRound(whole bool) *round {
@@ -35,7 +35,7 @@ func (r *round) run(ctx context.Context, last func(*pipeline.Tx)) (redefined boo
 	if err := r.CopyMissing(ctx); err != nil {
 		return false, err
 	}
-	if redefined, err := r.Mark(ctx); err != nil || redefined {
+	if redefined, err := r.Watermark(ctx); err != nil || redefined {
 		return redefined, err
 	}
 	if err := r.Drain(ctx); err != nil {
@@ -50,16 +50,16 @@ func (r *round) run(ctx context.Context, last func(*pipeline.Tx)) (redefined boo
 	return false, r.CopyMissing(ctx)
 }
 
-// Mark implements cutover.Copy.
-func (r *round) Mark(ctx context.Context) (redefined bool, err error) {
+// Watermark implements cutover.Copy.
+func (r *round) Watermark(ctx context.Context) (redefined bool, err error) {
 	var reads verify.Pipelines
 	// A transaction of its own, so that it is on its way while the rest is read.
 	reads.Source.Add("BEGIN")
-	r.mark = r.cfg.Source.Slot.Watermark(&reads.Source)
+	r.watermark = r.cfg.Source.Slot.Watermark(&reads.Source)
 	reads.Source.Add("COMMIT")
 	holds := func() bool { return true }
 	if r.whole {
-		r.unruled.ask(&reads.Source, r.survey.Layout)
+		r.unclassified.ask(&reads.Source, r.survey.Layout)
 		holds, r.sequences = r.survey.Ask(r.cfg.Pair, &reads)
 	}
 	if err := reads.To(ctx, r.cfg.Serial()); err != nil {
@@ -70,7 +70,7 @@ func (r *round) Mark(ctx context.Context) (redefined bool, err error) {
 
 // Drain implements cutover.Copy. The batch with the watermark is left for Prove.
 func (r *round) Drain(ctx context.Context) (err error) {
-	r.last, err = r.cfg.Source.ReadTo(ctx, r.mark, r.checkpoint.Position.LSN, func(batch *change.Batch) error {
+	r.last, err = r.cfg.Source.ReadTo(ctx, r.watermark, r.checkpoint.Position.LSN, func(batch *change.Batch) error {
 		if err := r.step(ctx, step{batch: batch}); err != nil {
 			return err
 		}
@@ -80,7 +80,7 @@ func (r *round) Drain(ctx context.Context) (err error) {
 		err = r.awaitHomes(ctx)
 	}
 	if err == nil && r.whole {
-		err = r.awaitReaders(ctx, r.mark.At)
+		err = r.awaitReaders(ctx, r.watermark.At)
 	}
 	r.drained = !r.behind
 	return err
@@ -97,7 +97,7 @@ func (r *round) Prove(ctx context.Context, buckets []string, last func(*pipeline
 			last(tx)
 		}
 		if r.cfg.Target.Stream != nil {
-			r.watchMark = r.cfg.Target.Slot.Watermark(&tx.Pipeline)
+			r.watchWatermark = r.cfg.Target.Slot.Watermark(&tx.Pipeline)
 		}
 	}}
 	if !r.dirty.FitOnePage(r.last) {
@@ -152,7 +152,7 @@ func (r *round) newlyUnguarded(bucket string) bool {
 func (r *round) verdict(buckets []string) cutover.Proof {
 	keys := r.dirty.Standing(func(bucket string) bool { return slices.Contains(buckets, bucket) })
 	switch {
-	case keys.Differing > 0, keys.Drifted > 0 && !r.terms.AllowDrift, !r.tables.Proven(), r.behind, r.unruled.suspected():
+	case keys.Differing > 0, keys.Drifted > 0 && !r.terms.AllowDrift, !r.tables.Proven(), r.behind, r.unclassified.suspected():
 		return cutover.Unequal
 	case slices.ContainsFunc(buckets, r.newlyUnguarded):
 		return cutover.Unequal
@@ -174,5 +174,5 @@ func (r *round) CopyMissing(ctx context.Context) error {
 
 // Confirm implements cutover.Copy.
 func (r *round) Confirm(ctx context.Context) (untouched bool, err error) {
-	return r.readWatchTo(ctx, r.watchMark)
+	return r.readWatchTo(ctx, r.watchWatermark)
 }

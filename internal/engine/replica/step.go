@@ -63,7 +63,7 @@ func (r *Replica) step(ctx context.Context, s step) error {
 	if err != nil {
 		return err
 	}
-	r.unruled.note(batch)
+	r.unclassified.note(batch)
 	work := r.dropNeighbours(batch, probes)
 	r.departures.OnSource(batch, probes)
 	if err := r.findUnguarded(ctx, batch, work, probes); err != nil {

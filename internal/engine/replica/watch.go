@@ -68,7 +68,7 @@ func (r *Replica) resumeWatch(ctx context.Context, found tablesync.Change, store
 		if sealed != nil {
 			copies.Unseal(tx, sealed)
 		}
-		// Where every bucket's rows have just been checked, that goes for the tables that are set aside too, and the watch reads those as well.
+		// Where every bucket's rows have just been checked, that goes for the tables that are suspended too, and the watch reads those as well.
 		accounted := r.layout.Moving
 		if watch.At != 0 && len(checked) == len(facts.States) {
 			accounted = r.survey.Watched
@@ -173,8 +173,8 @@ func (r *Replica) pollWatch(ctx context.Context) error {
 }
 
 // readWatchTo reads the target's stream up to a watermark, which may be nil, and reports whether no one else has touched the copy.
-func (r *Replica) readWatchTo(ctx context.Context, mark *decoder.Watermark) (untouched bool, err error) {
-	if mark == nil || r.watchNonce == mark.Nonce {
+func (r *Replica) readWatchTo(ctx context.Context, watermark *decoder.Watermark) (untouched bool, err error) {
+	if watermark == nil || r.watchNonce == watermark.Nonce {
 		return true, nil
 	}
 	untouched = true
@@ -183,7 +183,7 @@ func (r *Replica) readWatchTo(ctx context.Context, mark *decoder.Watermark) (unt
 		untouched = untouched && !touched
 		return err
 	}
-	last, err := r.cfg.Target.ReadTo(ctx, mark, r.checkpoint.Watch.At, watch)
+	last, err := r.cfg.Target.ReadTo(ctx, watermark, r.checkpoint.Watch.At, watch)
 	if err == nil {
 		err = watch(last)
 	}
@@ -193,8 +193,8 @@ func (r *Replica) readWatchTo(ctx context.Context, mark *decoder.Watermark) (unt
 // watch makes dirty what others have done to the copy in a batch, and reports whether they have. The next write stores it.
 func (r *Replica) watch(ctx context.Context, batch *change.Batch) (touched bool, err error) {
 	var probes *verify.Probes
-	aside := func(t *schema.Table) bool { return r.tables.Of(t) == nil }
-	err = r.askVisible(ctx, r.cfg.Target, batch.XIDs, func(reads *verify.Pipelines) { probes = r.verifier.Probe(reads, batch, true, aside) })
+	suspended := func(t *schema.Table) bool { return r.tables.Of(t) == nil }
+	err = r.askVisible(ctx, r.cfg.Target, batch.XIDs, func(reads *verify.Pipelines) { probes = r.verifier.Probe(reads, batch, true, suspended) })
 	if err != nil {
 		return false, err
 	}
@@ -210,7 +210,7 @@ func (r *Replica) watch(ctx context.Context, batch *change.Batch) (touched bool,
 			kind = change.Removed
 			r.dirty.Name(cmp.Or(bucket, waiting[len(waiting)-1]), c.Table, c.Key)
 		}
-		if !aside(c.Table) {
+		if !suspended(c.Table) {
 			r.dirty.Add(change.List{Table: c.Table, Kind: kind, Keys: []change.Key{c.Key}})
 		}
 		touched = true

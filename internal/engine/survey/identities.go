@@ -7,7 +7,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/schema"
 )
 
-// findUnidentified sets aside each table that has yet to get its replica identity on either shard, since publishing it
+// findUnidentified suspends each table that has yet to get its replica identity on either shard, since publishing it
 // would make its UPDATEs fail.
 func (s *Survey) findUnidentified() {
 	for _, t := range s.Layout.Moving {

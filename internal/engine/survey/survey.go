@@ -42,7 +42,7 @@ type unfit struct {
 	detail     string
 }
 
-// NoteUnfit sets a table aside until its partitions on the target have changed, and reports whether that is news. t may be nil.
+// NoteUnfit suspends a table until its partitions on the target have changed, and reports whether that is news. t may be nil.
 func (r *Rules) NoteUnfit(t *schema.Table, err error) bool {
 	if t == nil || t.OnTarget == nil || r.unfitFor(t) != "" {
 		return false
@@ -78,11 +78,11 @@ func (r Rules) Reread(path string) (Rules, bool) {
 
 // Survey does not change once its publications are set.
 type Survey struct {
-	Layout  *schema.Layout  // the source's, paired with the target's, and without the tables that are set aside
+	Layout  *schema.Layout  // the source's, paired with the target's, and without the tables that are suspended
 	Theirs  *schema.Layout  // the target's own
 	Watched []*schema.Table // those whose changes on the target are read
 	Rules   Rules
-	// Provable is false if a table refers to one that has been set aside.
+	// Provable is false if a table refers to one that has been suspended.
 	Provable bool
 	// Definitions is for buckets that are whole tables. Impossible says that one of the layout's problems keeps them from being made.
 	Definitions Definitions
@@ -107,7 +107,7 @@ func Discover(ctx context.Context, sides verify.Sides, rules config.Tables, buck
 	return ours, theirs, err
 }
 
-// Take sets aside the tables that cannot move as they are. watched says that their changes on the target must be readable too.
+// Take suspends the tables that cannot move as they are. watched says that their changes on the target must be readable too.
 func Take(ctx context.Context, p attempt.Pair, rules Rules, watched bool) (*Survey, error) {
 	source, target := p.Source.Name, p.Target.Name
 	layout, theirs, err := Discover(ctx, p.Bulk(), rules.Tables, p.Scope.Buckets(), source, target)
@@ -150,7 +150,7 @@ func Take(ctx context.Context, p attempt.Pair, rules Rules, watched bool) (*Surv
 			layout.Blame(layout.Table(pair.Table), r)
 		}
 	}
-	s.Provable = layout.SetAside()
+	s.Provable = layout.Suspend()
 	s.Watched = layout.Watched(theirs)
 	return s, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/schema"
 )
 
-// Load reads a move's tables. Those that the layout no longer moves are forgotten with the next Save, but for the definition of one that is aside.
+// Load reads a move's tables. Those that the layout no longer moves are forgotten with the next Save, but for the definition of one that is suspended.
 func Load(ctx context.Context, target *pgxpool.Pool, move int64, layout *schema.Layout) (*Set, error) {
 	s := &Set{move: move, layout: layout, tables: map[*schema.Table]*Table{}, unsaved: map[*schema.Table]bool{}, changed: map[*Chunk]bool{}}
 	var id string
@@ -25,7 +25,7 @@ func Load(ctx context.Context, target *pgxpool.Pool, move int64, layout *schema.
 			if t := layout.Table(id); slices.Contains(layout.Moving, t) {
 				s.tables[t] = new(state)
 			} else {
-				s.voided = append(s.voided, id)
+				s.invalidated = append(s.invalidated, id)
 			}
 			state = Table{}
 			return nil
@@ -40,8 +40,8 @@ func Load(ctx context.Context, target *pgxpool.Pool, move int64, layout *schema.
 			k.Table, s.next = layout.Table(id), k.N+1
 			if state := s.tables[k.Table]; state != nil {
 				state.Chunks = append(state.Chunks, new(k))
-			} else if !slices.Contains(s.voided, id) {
-				s.voided = append(s.voided, id)
+			} else if !slices.Contains(s.invalidated, id) {
+				s.invalidated = append(s.invalidated, id)
 			}
 			k = Chunk{}
 			return nil
@@ -54,15 +54,15 @@ func Load(ctx context.Context, target *pgxpool.Pool, move int64, layout *schema.
 // Save queues all that has changed, and takes it for stored. So the transaction must commit, or the Set be dropped.
 func (s *Set) Save(tx *pipeline.Pipeline) {
 	move := pipeline.Int(s.move)
-	if len(s.voided) > 0 {
+	if len(s.invalidated) > 0 {
 		// Their keys may have another form now, and the copy covers them all. Only what names another writer is kept.
-		gone := slices.DeleteFunc(slices.Clone(s.voided), s.layout.IsAside)
+		gone := slices.DeleteFunc(slices.Clone(s.invalidated), s.layout.IsSuspended)
 		tx.Once(`DELETE FROM bucketshift.table_state WHERE move_id = $1 AND relation = ANY ($2::text[])`, move, pipeline.Texts(gone))
-		tx.Once(`UPDATE bucketshift.table_state SET copying = true WHERE move_id = $1 AND relation = ANY ($2::text[])`, move, pipeline.Texts(s.voided))
+		tx.Once(`UPDATE bucketshift.table_state SET copying = true WHERE move_id = $1 AND relation = ANY ($2::text[])`, move, pipeline.Texts(s.invalidated))
 		for _, table := range []string{"chunk", "owed"} {
-			tx.Once(`DELETE FROM bucketshift.`+table+` WHERE move_id = $1 AND relation = ANY ($2::text[])`, move, pipeline.Texts(s.voided))
+			tx.Once(`DELETE FROM bucketshift.`+table+` WHERE move_id = $1 AND relation = ANY ($2::text[])`, move, pipeline.Texts(s.invalidated))
 		}
-		tx.Once(`DELETE FROM bucketshift.key_list WHERE move_id = $1 AND relation = ANY ($2::text[]) AND kind <> 'foreign'`, move, pipeline.Texts(s.voided))
+		tx.Once(`DELETE FROM bucketshift.key_list WHERE move_id = $1 AND relation = ANY ($2::text[]) AND kind <> 'foreign'`, move, pipeline.Texts(s.invalidated))
 	}
 	for t := range s.unsaved {
 		state := s.tables[t]
@@ -76,16 +76,16 @@ func (s *Set) Save(tx *pipeline.Pipeline) {
 		tx.Add(`UPDATE bucketshift.chunk SET by_diff = $3, done = $4, proven = $5, compared = $6 WHERE move_id = $1 AND n = $2`,
 			move, pipeline.Int(k.N), pipeline.Bool(k.ByDiff), pipeline.Bool(k.Done), pipeline.Bool(k.Proven), pipeline.Int(k.Compared))
 	}
-	s.voided = nil
+	s.invalidated = nil
 	clear(s.unsaved)
 	clear(s.changed)
 }
 
-// NoteWatched queues the storing of the target's leaves of those tables that are set aside. When such a table returns, it
+// NoteWatched queues the storing of the target's leaves of those tables that are suspended. When such a table returns, it
 // is copied as one that was redefined, and its rows on the target are not taken for the work of another writer.
 func (s *Set) NoteWatched(tx *pipeline.Pipeline, tables []*schema.Table) {
 	for _, t := range tables {
-		if s.layout.IsAside(t.ID()) {
+		if s.layout.IsSuspended(t.ID()) {
 			definition, _ := json.Marshal(Definition{Target: leavesOf(t.OnTarget, func(uint32) uint32 { return 0 })}) // plain values
 			tx.Add(`INSERT INTO bucketshift.table_state VALUES ($1, $2, $3, '0/0', true) ON CONFLICT DO NOTHING`,
 				pipeline.Int(s.move), pipeline.Text(t.ID()), pipeline.Text(string(definition)))

@@ -56,9 +56,9 @@ type Set struct {
 	tables map[*schema.Table]*Table
 	next   int64 // the number of the next chunk
 	// What the target has yet to be told.
-	unsaved map[*schema.Table]bool
-	changed map[*Chunk]bool
-	voided  []string
+	unsaved     map[*schema.Table]bool
+	changed     map[*Chunk]bool
+	invalidated []string
 }
 
 // Of returns a moving table's state.
@@ -173,7 +173,7 @@ func (s *Set) Reconcile(news News) Change {
 				found.Redefined = append(found.Redefined, t)
 			}
 			s.tables[t] = &Table{Since: news.Now, Copying: true}
-			s.voided = append(s.voided, t.ID())
+			s.invalidated = append(s.invalidated, t.ID())
 		case news.NewSlot:
 			s.recopy(state, news.Now)
 		case now.Equal(state.Definition):

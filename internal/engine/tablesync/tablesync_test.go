@@ -51,7 +51,7 @@ func provenShop() *shop {
 		state.Chunks = []*Chunk{{Done: true, Proven: true, Compared: 5}}
 	}
 	clear(s.set.unsaved)
-	s.set.voided, s.news.Now = nil, 20
+	s.set.invalidated, s.news.Now = nil, 20
 	return s
 }
 
@@ -76,7 +76,7 @@ func (s *shop) fate(t *schema.Table, found Change) string {
 		return "kept"
 	case goesOn && k.Done && k.Proven:
 		name := func(_ int, leaf *schema.Table) string { return leaf.Name.Object }
-		return "owes:" + pg.List(found.Added[t], ",", name) + "/" + pg.List(found.Unseen[t], ",", name)
+		return "pending:" + pg.List(found.Added[t], ",", name) + "/" + pg.List(found.Unseen[t], ",", name)
 	}
 	return fmt.Sprintf("%+v", state)
 }
@@ -102,8 +102,8 @@ func TestReconcileSendsBackOnlyWhatHasChanged(t *testing.T) {
 		"a deferrable constraint": {func(s *shop) { s.orders.Deferrables = []schema.Deferrable{{Name: "u"}} }, "compared kept kept"},
 		"a foreign key":           {func(s *shop) { s.items.References = s.items.Follows }, "kept compared kept"},
 		"a dropped partition":     {func(s *shop) { s.events.Partitions = nil }, "kept kept anew"},
-		"a new partition":         {partition, "kept kept owes:february/"},
-		"one on the target":       {func(s *shop) { s.events.OnTarget.Partitions = append(s.events.OnTarget.Partitions, leaf("march", 56)) }, "kept kept owes:/march"},
+		"a new partition":         {partition, "kept kept pending:february/"},
+		"one on the target":       {func(s *shop) { s.events.OnTarget.Partitions = append(s.events.OnTarget.Partitions, leaf("march", 56)) }, "kept kept pending:/march"},
 		"a new slot":              {newSlot, "by-difference by-difference by-difference"},
 		"a new slot and rewrite":  {func(s *shop) { newSlot(s); s.items.File++ }, "by-difference anew by-difference"},
 		"a new slot and leaf":     {func(s *shop) { newSlot(s); partition(s) }, "by-difference by-difference anew"},
@@ -112,8 +112,8 @@ func TestReconcileSendsBackOnlyWhatHasChanged(t *testing.T) {
 		c.change(s)
 		found := s.set.Reconcile(s.news)
 		got := s.fate(s.orders, found) + " " + s.fate(s.items, found) + " " + s.fate(s.events, found)
-		if got != c.want || len(s.set.voided) != strings.Count(c.want, "anew") {
-			t.Errorf("%s: %s, with %d tables voided; want %s", name, got, len(s.set.voided), c.want)
+		if got != c.want || len(s.set.invalidated) != strings.Count(c.want, "anew") {
+			t.Errorf("%s: %s, with %d tables invalidated; want %s", name, got, len(s.set.invalidated), c.want)
 		}
 		clear(s.set.unsaved)
 		s.set.Reconcile(News{Source: s.news.Source, Target: s.news.Target, Now: 30})

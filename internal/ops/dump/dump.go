@@ -90,7 +90,7 @@ func checkRules(ctx context.Context, s *snapshot) error {
 	if problems := s.layout.RowProblems(); len(problems) > 0 {
 		return problems[0]
 	}
-	cause, _, err := preflight.Unruled(ctx, s.shard, s.layout)
+	cause, _, err := preflight.Unclassified(ctx, s.shard, s.layout)
 	if err != nil {
 		return err
 	}

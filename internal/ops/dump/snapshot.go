@@ -88,7 +88,7 @@ func trySnapshot(ctx context.Context, c *cluster.Cluster, bucket string) (*snaps
 
 // connect takes the connection from a pool, since the lock watcher sees a connection for as long as it is acquired.
 func (s *snapshot) connect(ctx context.Context) error {
-	pool, err := pg.Pool(s.shard.Server, pg.Use{Name: "bucketshift dump", Modest: true}, 1)
+	pool, err := pg.Pool(s.shard.Server, pg.Use{Name: "bucketshift dump", KeepReserve: true}, 1)
 	if err != nil {
 		return err
 	}

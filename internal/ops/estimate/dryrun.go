@@ -164,17 +164,17 @@ func locate(ctx context.Context, c *cluster.Cluster, buckets []string) (parts []
 		return slices.DeleteFunc(some.Of(buckets), func(g fence.Guard) bool { return g.State == fence.Absent }), err
 	})
 	latest, _ := cluster.Latest(c.Space, slices.Concat(slices.Collect(maps.Values(guards))...))
-	tiles := cluster.TilesOf(c.Space, slices.Collect(maps.Values(latest)))
+	byKey := cluster.GuardMap(c.Space, slices.Collect(maps.Values(latest)))
 	for _, bucket := range buckets {
 		guard, known := latest[bucket]
 		switch {
 		case c.Space.Intervals():
 			interval := c.Space.Interval(bucket)
-			if gaps := tiles.Gaps(interval); len(gaps) > 0 {
+			if gaps := byKey.Gaps(interval); len(gaps) > 0 {
 				return nil, cmp.Or(c.First(failed), error(refusal.New(refusal.Refused, "no shard owns the keys %s", refusal.Arg(gaps[0].String())).Then("run: bucketshift recover")))
 			}
-			for _, tile := range tiles.Over(interval) {
-				parts = append(parts, part{tile.Within(interval).String(), tile.Value})
+			for _, entry := range byKey.Over(interval) {
+				parts = append(parts, part{entry.Within(interval).String(), entry.Value})
 			}
 			continue
 		case !known: // the default shard may have its rows

@@ -16,7 +16,7 @@ func (s *Service) splitAtEnds(ctx context.Context, intervals []string, target st
 		return nil, err
 	}
 	for _, name := range intervals {
-		if err := s.Cluster.Carve(ctx, s.Cluster.Space.Interval(name), target, DefaultTimeout); err != nil {
+		if err := s.Cluster.SplitAtEnds(ctx, s.Cluster.Space.Interval(name), target, DefaultTimeout); err != nil {
 			return nil, err
 		}
 	}
@@ -52,11 +52,11 @@ func (s *Service) splitForRollback(ctx context.Context, intervals []string) ([]s
 		return nil, err
 	}
 	going, latest := catalog.Buckets(catalog.Pick(moves, isLive)), s.cutovers(moves)
-	for _, asked := range s.Cluster.Space.Tiles(intervals) {
+	for _, asked := range s.Cluster.Space.MapOf(intervals) {
 		for _, last := range latest.Over(asked.Interval) {
 			if !last.Value.Rollback {
 				part := last.Within(asked.Interval)
-				if err := s.Cluster.Carve(ctx, part, last.Value.Source, DefaultTimeout); err != nil {
+				if err := s.Cluster.SplitAtEnds(ctx, part, last.Value.Source, DefaultTimeout); err != nil {
 					return nil, err
 				}
 				going = append(going, part.String())

@@ -77,7 +77,7 @@ func (s *Service) Select(ctx context.Context, which catalog.Selection) ([]catalo
 		return members, err
 	}
 	over, err := s.MovesOver(ctx, ended)
-	latest, live := s.cutovers(over), space.Tiles(catalog.Buckets(catalog.Pick(over, isLive)))
+	latest, live := s.cutovers(over), space.MapOf(catalog.Buckets(catalog.Pick(over, isLive)))
 	for i, m := range members {
 		interval := space.Interval(m.Bucket)
 		later := slices.ContainsFunc(latest.Over(interval).Values(), func(other catalog.Move) bool { return other.Group > m.Group })

@@ -286,7 +286,7 @@ func connectToWrite(ctx context.Context, c *cluster.Cluster, shard *cluster.Shar
 	if r := d.Obstacle(shard.Name); r != nil {
 		return nil, d, r
 	}
-	lent, err := c.Spares.Take(shard.Server, pg.Use{Name: "bucketshift", Writes: true, Modest: true, Origin: d.Marked()}, size)
+	lent, err := c.Spares.Take(shard.Server, pg.Use{Name: "bucketshift", Writes: true, KeepReserve: true, Origin: d.UsesOrigin()}, size)
 	if err != nil {
 		return nil, d, err
 	}

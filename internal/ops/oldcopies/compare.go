@@ -39,7 +39,7 @@ func compare(ctx context.Context, c *cluster.Cluster, move catalog.Move) (*verif
 		if err != nil {
 			return nil, err
 		}
-		if pools[i], err = pg.Pool(shard.Server, pg.Use{Modest: true}, 1); err != nil {
+		if pools[i], err = pg.Pool(shard.Server, pg.Use{KeepReserve: true}, 1); err != nil {
 			return nil, err
 		}
 		defer pg.ClosePools(pools[i])

@@ -217,7 +217,7 @@ func (s *Service) copiesWithin(ctx context.Context, intervals []string) (names [
 		return nil, err
 	}
 	space := s.Cluster.Space
-	asked := space.Tiles(intervals)
+	asked := space.MapOf(intervals)
 	moves = catalog.Pick(moves, func(m catalog.Move) bool { return m.CutOver() || m.CopyKept || m.Live && m.Goal == catalog.Cancel })
 	if moves == nil {
 		return nil, goals.HasNo(intervals[0], "old copy, since it has never been cut over")

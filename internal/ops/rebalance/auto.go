@@ -133,9 +133,9 @@ func (r *round) measure(ctx context.Context) (err error) {
 
 func (r *round) splitLarge(ctx context.Context) (made int, _ error) {
 	space := r.cluster.Space
-	for _, tile := range r.survey.tiles {
-		size := r.survey.buckets[tile.Value.Bucket]
-		if size.Bytes <= int64(r.SplitAbove) || r.exempt[size.Bucket] || tile.Hi == space.Next(tile.Lo) || made == maxSplits {
+	for _, entry := range r.survey.byKey {
+		size := r.survey.buckets[entry.Value.Bucket]
+		if size.Bytes <= int64(r.SplitAbove) || r.exempt[size.Bucket] || entry.Hi == space.Next(entry.Lo) || made == maxSplits {
 			continue
 		}
 		sizes, err := keySizes(ctx, r.cluster, size.Shard, size.Bucket)
@@ -143,7 +143,7 @@ func (r *round) splitLarge(ctx context.Context) (made int, _ error) {
 			return made, err
 		}
 		parts := min(maxSplits, int(math.Ceil(float64(size.Bytes)/float64(r.SplitAbove))))
-		cut := sizes.cut(space, tile.Interval, planner.BySize, evenly(parts)...)
+		cut := sizes.cut(space, entry.Interval, planner.BySize, evenly(parts)...)
 		if cut.Points == nil {
 			continue
 		}
@@ -152,7 +152,7 @@ func (r *round) splitLarge(ctx context.Context) (made int, _ error) {
 		}
 		made, r.exempt[size.Bucket] = made+1, true
 		reason := strings.TrimSuffix(fmt.Sprintf("it has %s, and split_above is %s; %s", config.Bytes(size.Bytes), r.SplitAbove, cut.Note), "; ")
-		split := Split{size.Bucket, size.Shard, keyspace.Names(tile.Cut(cut.Points...))}
+		split := Split{size.Bucket, size.Shard, keyspace.Names(entry.Cut(cut.Points...))}
 		if err := r.note(ctx, Decision{Action: SplitBucket, What: split.String(), Reason: reason}); err != nil {
 			return made, err
 		}
@@ -171,8 +171,8 @@ func (r *round) totalLoad() (total int64) {
 func (r *round) mergeTiny(ctx context.Context) (made int, _ error) {
 	s, mostBytes := r.survey, int64(float64(r.SplitAbove)*leastPiece/2)
 	mostLoad := int64(float64(r.totalLoad()) / float64(len(r.cluster.Config.Shards)) * leastLoad / 2)
-	for i := 1; i < len(s.tiles) && made < maxSplits && planner.Measure(r.By) != planner.ByCount; i++ {
-		a, b := s.tiles[i-1].Value, s.tiles[i].Value
+	for i := 1; i < len(s.byKey) && made < maxSplits && planner.Measure(r.By) != planner.ByCount; i++ {
+		a, b := s.byKey[i-1].Value, s.byKey[i].Value
 		bytes := s.buckets[a.Bucket].Bytes + s.buckets[b.Bucket].Bytes
 		free := func(g fence.Guard) bool { return g.State == fence.Active && !g.Frozen && !r.exempt[g.Bucket] }
 		if a.Owner != b.Owner || !free(a) || !free(b) || bytes >= mostBytes || s.load[a.Bucket]+s.load[b.Bucket] > mostLoad {

@@ -163,14 +163,14 @@ func (f *File) canonicalize(ctx context.Context, c *cluster.Cluster) error {
 }
 
 // expand makes a line for each part of an interval that lies in several buckets.
-func expand[V any](whole []line, space keyspace.Space, tiles keyspace.Map[V]) (lines []line) {
-	if tiles == nil {
+func expand[V any](whole []line, space keyspace.Space, byKey keyspace.Map[V]) (lines []line) {
+	if byKey == nil {
 		return whole
 	}
 	for _, l := range whole {
 		interval := space.Interval(l.Bucket)
-		for _, tile := range tiles.Over(interval) {
-			l.Bucket = tile.Within(interval).String()
+		for _, entry := range byKey.Over(interval) {
+			l.Bucket = entry.Within(interval).String()
 			lines = append(lines, l)
 		}
 	}
@@ -212,14 +212,14 @@ func (f *File) Plan(ctx context.Context, c *cluster.Cluster) (*Plan, error) {
 		return nil, err
 	}
 	var ends []keyspace.Point
-	for _, tile := range c.Space.Tiles(f.buckets()) {
-		ends = append(ends, tile.Lo, tile.Hi)
+	for _, entry := range c.Space.MapOf(f.buckets()) {
+		ends = append(ends, entry.Lo, entry.Hi)
 	}
 	s, err := takeSurvey(ctx, c, surveyOptions{cuts: ends})
 	if err != nil {
 		return nil, err
 	}
-	f.lines = expand(f.lines, c.Space, s.tiles)
+	f.lines = expand(f.lines, c.Space, s.byKey)
 	pinned, err := pinnedAmong(ctx, c, s.names())
 	if err != nil {
 		return nil, err

@@ -119,7 +119,7 @@ func (s *survey) plan(ctx context.Context, c *cluster.Cluster, r Request) (*Plan
 			made, err = planner.Make(input, aim)
 		}
 	}
-	if err == nil && uneven && s.tiles != nil && goal.By != planner.ByCount {
+	if err == nil && uneven && s.byKey != nil && goal.By != planner.ByCount {
 		sp := splitter{cluster: c, survey: s, input: input, goal: aim, leastBytes: r.leastBytes, leastLoad: r.leastLoad}
 		made, err = sp.improve(ctx, made)
 		notes = append(notes, sp.notes...)
@@ -242,17 +242,17 @@ func (s *survey) describe(cfg *config.Config, moves []Move) *Plan {
 			shards[cmp.Or(target[bucket], size.Shard)].After.Add(size.Bytes, size.Rows, s.load[bucket])
 		}
 	}
-	if s.tiles != nil {
-		s.countTiles(plan, shards)
+	if s.byKey != nil {
+		s.countIntervals(plan, shards)
 	}
 	return plan
 }
 
-// countTiles counts the buckets as they are and will be. The survey may have cut more than the plan does.
-func (s *survey) countTiles(plan *Plan, shards map[string]*planner.Outcome) {
+// countIntervals counts the buckets as they are and will be. The survey may have cut more than the plan does.
+func (s *survey) countIntervals(plan *Plan, shards map[string]*planner.Outcome) {
 	before := map[string]int64{}
-	for _, tile := range s.tiles {
-		before[tile.Value.Owner]++
+	for _, entry := range s.byKey {
+		before[entry.Value.Owner]++
 	}
 	after := maps.Clone(before)
 	for _, split := range plan.Splits {

@@ -31,12 +31,12 @@ func (s Split) String() string {
 func (s *survey) splitsFor(moves []Move) []Split {
 	ends, splits := map[string][]keyspace.Point{}, []Split{}
 	for _, piece := range keyspace.MapOf(s.space, moves, func(m Move) string { return m.Bucket }) {
-		tile, _ := s.tiles.At(piece.Lo)
-		ends[tile.Value.Bucket] = append(ends[tile.Value.Bucket], piece.Lo, piece.Hi)
+		entry, _ := s.byKey.At(piece.Lo)
+		ends[entry.Value.Bucket] = append(ends[entry.Value.Bucket], piece.Lo, piece.Hi)
 	}
-	for _, tile := range s.tiles {
-		if pieces := tile.Cut(ends[tile.Value.Bucket]...); len(pieces) > 1 {
-			splits = append(splits, Split{tile.Value.Bucket, tile.Value.Owner, keyspace.Names(pieces)})
+	for _, entry := range s.byKey {
+		if pieces := entry.Cut(ends[entry.Value.Bucket]...); len(pieces) > 1 {
+			splits = append(splits, Split{entry.Value.Bucket, entry.Value.Owner, keyspace.Names(pieces)})
 		}
 	}
 	return splits
@@ -127,13 +127,13 @@ func (sp *splitter) choose(made planner.Plan) (place int, amount float64) {
 func (sp *splitter) split(ctx context.Context, place int, amount float64) (_ bool, err error) {
 	s, b := sp.survey, sp.input.Buckets[place]
 	interval := s.space.Interval(b.ID)
-	tile, _ := s.tiles.At(interval.Lo)
-	if sp.sizes[tile.Value.Bucket] == nil {
-		if sp.sizes[tile.Value.Bucket], err = keySizes(ctx, sp.cluster, b.Shard, tile.Value.Bucket); err != nil {
+	entry, _ := s.byKey.At(interval.Lo)
+	if sp.sizes[entry.Value.Bucket] == nil {
+		if sp.sizes[entry.Value.Bucket], err = keySizes(ctx, sp.cluster, b.Shard, entry.Value.Bucket); err != nil {
 			return false, err
 		}
 	}
-	sizes, writes := sp.sizes[tile.Value.Bucket].within(interval), s.writes.within(interval)
+	sizes, writes := sp.sizes[entry.Value.Bucket].within(interval), s.writes.within(interval)
 	cut := map[planner.Measure]histogram{planner.BySize: sizes, planner.ByLoad: writes}[sp.goal.By].cut(s.space, interval, sp.goal.By, amount/b.Amount(sp.goal.By))
 	if cut.Note != "" {
 		sp.notes = append(sp.notes, cut.Note)

@@ -56,7 +56,7 @@ func TestSplitByLoad(t *testing.T) {
 			}
 			s := &survey{
 				space: space, writes: writes, buckets: map[string]Size{"..": {Bucket: "..", Shard: "s0", Bytes: 100}}, load: map[string]int64{},
-				tiles: cluster.TilesOf(space, []fence.Guard{{Bucket: "..", Owner: "s0"}}),
+				byKey: cluster.GuardMap(space, []fence.Guard{{Bucket: "..", Owner: "s0"}}),
 			}
 			sp := splitter{
 				survey: s, goal: planner.Goal{By: planner.ByLoad, Threshold: DefaultThreshold}, leastLoad: leastLoad,

@@ -26,7 +26,7 @@ type survey struct {
 	timings []catalog.Timing
 
 	space  keyspace.Space
-	tiles  keyspace.Map[fence.Guard] // the intervals as they are
+	byKey  keyspace.Map[fence.Guard] // the intervals as they are
 	writes histogram                 // the keys behind load
 	only   string                    // the one shard that is measured, or ""
 }
@@ -80,7 +80,7 @@ func takeSurvey(ctx context.Context, c *cluster.Cluster, options surveyOptions) 
 }
 
 func (s *survey) addBuckets(latest fence.Guards, cuts []keyspace.Point) {
-	if s.tiles = cluster.TilesOf(s.space, slices.Collect(maps.Values(latest))); s.tiles == nil {
+	if s.byKey = cluster.GuardMap(s.space, slices.Collect(maps.Values(latest))); s.byKey == nil {
 		for bucket, g := range latest {
 			s.buckets[bucket] = Size{Bucket: bucket, Shard: g.Owner}
 		}
@@ -88,12 +88,12 @@ func (s *survey) addBuckets(latest fence.Guards, cuts []keyspace.Point) {
 	}
 	within := map[string][]keyspace.Point{}
 	for _, point := range cuts {
-		tile, _ := s.tiles.At(point)
-		within[tile.Value.Bucket] = append(within[tile.Value.Bucket], point)
+		entry, _ := s.byKey.At(point)
+		within[entry.Value.Bucket] = append(within[entry.Value.Bucket], point)
 	}
-	for _, tile := range s.tiles {
-		for _, bucket := range keyspace.Names(tile.Cut(within[tile.Value.Bucket]...)) {
-			s.buckets[bucket] = Size{Bucket: bucket, Shard: tile.Value.Owner}
+	for _, entry := range s.byKey {
+		for _, bucket := range keyspace.Names(entry.Cut(within[entry.Value.Bucket]...)) {
+			s.buckets[bucket] = Size{Bucket: bucket, Shard: entry.Value.Owner}
 		}
 	}
 }
@@ -110,8 +110,8 @@ func (s *survey) measureWrites(ctx context.Context, c *cluster.Cluster, window t
 	for name, writes := range shards {
 		for _, w := range writes {
 			bucket := w.key
-			if tile, found := s.tiles.At(w.point); found {
-				bucket = tile.Value.Bucket
+			if entry, found := s.byKey.At(w.point); found {
+				bucket = entry.Value.Bucket
 			}
 			if s.buckets[bucket].Shard == name {
 				rates[bucket], s.writes = rates[bucket]+w.amount, append(s.writes, w)

@@ -36,7 +36,7 @@ func (s *Service) ClearLeftovers(ctx context.Context, warn bool) error {
 
 // clearUndriven is safe beside a driver that has just begun, which at worst records its cutover again or makes a new slot.
 func (s *Service) clearUndriven(ctx context.Context, source *cluster.Shard, g catalog.Group) error {
-	if err := failover.ClearMarks(ctx, source.DB, g.ID); err != nil || !g.Halted() {
+	if err := failover.ClearIntents(ctx, source.DB, g.ID); err != nil || !g.Halted() {
 		return err
 	}
 	// A move gives its slot up when it stops. A restore, or a switchover back, returns the slot.

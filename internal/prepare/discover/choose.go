@@ -135,7 +135,7 @@ func unsure(problem string, candidates []*bucketColumn) error {
 // mayBeTenant is true of a column that is named like a tenant, or that names something to which most tables belong.
 // An abbreviation such as pgbench's bid names nothing.
 func (s *survey) mayBeTenant(b *bucketColumn) bool {
-	named := len(strings.TrimSuffix(schema.Squash(b.spellings[0]), "id")) > 1
+	named := len(strings.TrimSuffix(schema.NormalName(b.spellings[0]), "id")) > 1
 	return b.weight > 1 || named && len(b.columns) > 1 && s.isMost(b, len(b.reached))
 }
 
@@ -171,8 +171,8 @@ func (s *survey) candidates(given string) (all []*bucketColumn) {
 	byName := map[string]*bucketColumn{}
 	for _, t := range s.tables {
 		for _, c := range t.Columns {
-			name := schema.Squash(c.Name)
-			if c.BucketKind() == "" || given != "" && name != schema.Squash(given) || given == "" && !looksLikeReference(t, c) {
+			name := schema.NormalName(c.Name)
+			if c.BucketKind() == "" || given != "" && name != schema.NormalName(given) || given == "" && !looksLikeReference(t, c) {
 				continue
 			}
 			if byName[name] == nil {
@@ -201,7 +201,7 @@ func (s *survey) candidates(given string) (all []*bucketColumn) {
 }
 
 func looksLikeReference(t *schema.Table, c *schema.Column) bool {
-	name := schema.Squash(c.Name)
+	name := schema.NormalName(c.Name)
 	return name != "id" && name != "uuid" && strings.HasSuffix(name, "id") || weightOf(c.Name) > 1 ||
 		name != "id" && t.InForeignKey(c.Name)
 }

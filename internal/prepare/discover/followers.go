@@ -136,15 +136,15 @@ func (s *survey) linkByType(ctx context.Context, t *schema.Table, id, kind *sche
 
 // linksTo lists the ways in which a column may hold a key of one of some tables. The rest of a longer key must be in columns with the same prefix.
 func linksTo(t *schema.Table, c *schema.Column, parents []*schema.Table, when []schema.Condition) (links []*schema.ForeignKey) {
-	prefix := strings.TrimSuffix(schema.Squash(c.Name), "id")
+	prefix := strings.TrimSuffix(schema.NormalName(c.Name), "id")
 	for _, parent := range parents {
 		indexes := slices.Clone(parent.Indexes)
 		slices.SortStableFunc(indexes, func(a, b schema.Index) int { return len(a.Columns) - len(b.Columns) })
 		for _, index := range indexes {
 			var columns []string
 			for _, theirs := range index.Columns {
-				for _, spelling := range []string{prefix + schema.Squash(theirs), schema.Squash(theirs)} {
-					if i := slices.IndexFunc(t.Columns, func(ours *schema.Column) bool { return schema.Squash(ours.Name) == spelling }); i >= 0 && spelling != "id" {
+				for _, spelling := range []string{prefix + schema.NormalName(theirs), schema.NormalName(theirs)} {
+					if i := slices.IndexFunc(t.Columns, func(ours *schema.Column) bool { return schema.NormalName(ours.Name) == spelling }); i >= 0 && spelling != "id" {
 						columns = append(columns, t.Columns[i].Name)
 						break
 					}

@@ -36,7 +36,7 @@ type side struct {
 	*cluster.Shard
 	server
 	layout         *schema.Layout
-	unruled        []*schema.Table // have rows and no rule
+	unclassified   []*schema.Table // have rows and no rule
 	downstream     subscribers.Downstream
 	state          *readiness.State // nil until it is read
 	constraints    constraints      // nil until they are asked for

@@ -52,7 +52,7 @@ func (c *checker) downstream(ctx context.Context, s *side, others ...*side) {
 			c.add(Info, s.Name, found("the reader of slot %s (%s) will see %s", consumer.Slot, consumer.Plugin, willSee[consumer.Sees]))
 		}
 	}
-	if d.Marked() {
+	if d.UsesOrigin() {
 		room, err := pg.ReadOrigins(ctx, s.DB)
 		c.run(s.Name, err)
 		c.add(Info, s.Name, found("copies and deletes here carry a replication origin: %d are free, and a move or a cleanup needs %d", room.Free(), subscribers.LeastOrigins).

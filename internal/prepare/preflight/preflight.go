@@ -55,7 +55,7 @@ func Move(ctx context.Context, cl *cluster.Cluster, r Request) (Report, error) {
 		if r.Thorough {
 			s.askConstraints()
 		}
-		if err := cmp.Or(s.send(ctx), c.readState(ctx, s), c.readDownstream(ctx, s, hasSlot || r.Connected)); err != nil || !r.Thorough && !s.downstream.Marked() {
+		if err := cmp.Or(s.send(ctx), c.readState(ctx, s), c.readDownstream(ctx, s, hasSlot || r.Connected)); err != nil || !r.Thorough && !s.downstream.UsesOrigin() {
 			return err // a move finds out by itself whether it can read on a standby
 		}
 		return c.standby(ctx, s)

@@ -104,7 +104,7 @@ func (e *examiner) lacking(a arriving, fk *schema.ForeignKey, where string, foun
 // stays names a table that needs a rule, once. It goes on as if the table were shared, since those that it refers to would need one next.
 func (e *examiner) stays(a arriving, fk *schema.ForeignKey, row pipeline.Row) {
 	parent := fk.Parent.Root()
-	if !e.named[parent] && !slices.Contains(e.source.unruled, parent) { // which has been given a rule already
+	if !e.named[parent] && !slices.Contains(e.source.unclassified, parent) { // which has been given a rule already
 		e.named[parent] = true
 		e.add(Error, e.target.Name, found("%s stays on %s, and the bucket refers to rows of it that %s lacks", parent, e.source.Name, e.target.Name).
 			Then("# %s refers to %s\n%s", a.table, change.RawKey(row).ShowAs(fk.ParentColumns), e.ruleFor(parent, e.source.Name)))

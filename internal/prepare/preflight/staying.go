@@ -21,10 +21,10 @@ import (
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-// unruled sorts the tables that nothing classifies by whether they have rows. One that the role may not read counts by its size.
+// unclassified sorts the tables that nothing classifies by whether they have rows. One that the role may not read counts by its size.
 // Foreign tables and an extension's own are neither.
-func unruled(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) (filled, empty []*schema.Table, err error) {
-	tables := layout.Unruled()
+func unclassified(ctx context.Context, db *pgxpool.Pool, layout *schema.Layout) (filled, empty []*schema.Table, err error) {
+	tables := layout.Unclassified()
 	if len(tables) == 0 {
 		return nil, nil, nil
 	}
@@ -68,10 +68,10 @@ func stayBehind(wholeTables bool, tables string) *refusal.Refusal {
 	return found("these tables have rows, and %s, so they would stay behind: %s", unplaced(wholeTables), tables)
 }
 
-// Unruled finds the tables that have rows and no rule. No foreign key ties them to a bucket, but the application may.
+// Unclassified finds the tables that have rows and no rule. No foreign key ties them to a bucket, but the application may.
 // It also returns those that are empty.
-func Unruled(ctx context.Context, shard *cluster.Shard, layout *schema.Layout) (cause *refusal.Refusal, empty []*schema.Table, err error) {
-	filled, empty, err := unruled(ctx, shard.DB, layout)
+func Unclassified(ctx context.Context, shard *cluster.Shard, layout *schema.Layout) (cause *refusal.Refusal, empty []*schema.Table, err error) {
+	filled, empty, err := unclassified(ctx, shard.DB, layout)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -95,7 +95,7 @@ func StayingBehind(ctx context.Context, cl *cluster.Cluster) string {
 		if err != nil {
 			return nil, err
 		}
-		filled, _, err := unruled(ctx, shard.DB, layout)
+		filled, _, err := unclassified(ctx, shard.DB, layout)
 		return seq.Map(filled, (*schema.Table).String), err
 	})
 	all := seq.Distinct(slices.Concat(slices.Collect(maps.Values(names))...))
@@ -108,7 +108,7 @@ func StayingBehind(ctx context.Context, cl *cluster.Cluster) string {
 // staying refuses the tables that have rows and no rule, unless another finding proposes their rule already.
 func (c *checker) staying(ctx context.Context, s *side) error {
 	c.run(s.Name, c.parentlessRows(ctx, s))
-	filled, empty, err := unruled(ctx, s.DB, s.layout)
+	filled, empty, err := unclassified(ctx, s.DB, s.layout)
 	if err != nil {
 		return err
 	}
@@ -116,7 +116,7 @@ func (c *checker) staying(ctx context.Context, s *side) error {
 		c.add(Info, s.Name, found("these tables are empty, and have %s, so their rows would stay behind: %s", unplaced(s.layout.WholeTables()), namesOf(empty)).
 			Then("bucketshift discover suggests a rule for each; without one, a table's first row refuses every move"))
 	}
-	s.unruled = filled
+	s.unclassified = filled
 	misspelled := c.misspelled(s)
 	filled = slices.DeleteFunc(slices.Clone(filled), func(t *schema.Table) bool { return s.layout.HasProblem(t) || slices.Contains(misspelled, t) })
 	if len(s.layout.Moving) == 0 && !s.layout.WholeTables() { // the bucket column is wrong, which is an error of its own
@@ -133,10 +133,10 @@ func (c *checker) misspelled(s *side) (tables []*schema.Table) {
 		if slices.ContainsFunc(s.layout.Tables(), func(t *schema.Table) bool { return t.ColumnLike(name) != nil }) {
 			continue
 		}
-		for _, t := range s.layout.Unruled() {
+		for _, t := range s.layout.Unclassified() {
 			for _, column := range t.Columns {
 				// Short names, such as bid and aid, are near each other without being typos.
-				if levenshtein.ComputeDistance(schema.Squash(name), schema.Squash(column.Name)) <= min(2, len(schema.Squash(name))/4) {
+				if levenshtein.ComputeDistance(schema.NormalName(name), schema.NormalName(column.Name)) <= min(2, len(schema.NormalName(name))/4) {
 					c.add(Error, s.Name, found("%s would stay behind: it has a column %s, and bucket_column names %s, which no table has",
 						t, schema.Shown(column.Name), schema.Shown(name)).Then("in bucket_column, write %s for %s", config.Quote(column.Name), config.Quote(name)))
 					tables = append(tables, t)

@@ -157,8 +157,8 @@ func (s *State) weighSequences(buckets []string) func(*ddl.Object) Weight {
 		if at == nil {
 			return "", false
 		}
-		key := schema.Squash(o.ID[at[2]:at[3]])
-		return o.ID[:at[2]] + "*" + o.ID[at[3]:], slices.ContainsFunc(buckets, func(bucket string) bool { return schema.Squash(bucket) == key })
+		key := schema.NormalName(o.ID[at[2]:at[3]])
+		return o.ID[:at[2]] + "*" + o.ID[at[3]:], slices.ContainsFunc(buckets, func(bucket string) bool { return schema.NormalName(bucket) == key })
 	}
 	sizes, hasOurs := map[string]int{}, map[string]bool{}
 	for _, o := range s.definitions.Objects {

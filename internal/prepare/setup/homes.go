@@ -73,7 +73,7 @@ func refuseLiveMoves(ctx context.Context, c *cluster.Cluster) error {
 
 func awaitStandbys(ctx context.Context, m *home.Member) error {
 	// A subscription and a sequence write without waiting for the disk. This commit flushes all that came before it.
-	if _, err := home.NewMark(ctx, m.DB, m.Name); err != nil {
+	if _, err := home.NewWatermark(ctx, m.DB, m.Name); err != nil {
 		return pg.Unreachable(m.Name, err)
 	}
 	lagging, err := failover.AwaitShard(ctx, m.Name, m.Server, m.DB)

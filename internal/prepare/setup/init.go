@@ -81,8 +81,8 @@ func Init(ctx context.Context, cfg *config.Config, options InitOptions) (*cluste
 	var owners map[string]string
 	writeGuards := register
 	if id.Space.Exhaustive() {
-		writeGuards = tile
-		owners, err = firstTiles(ctx, shards, id.Space, options.Deal)
+		writeGuards = coverKeys
+		owners, err = firstIntervals(ctx, shards, id.Space, options.Deal)
 	} else {
 		owners, err = findOwners(ctx, shards, id.Space)
 	}

@@ -120,7 +120,7 @@ func (s Space) Overlap(a, b string) bool {
 
 // Covers reports whether some buckets together have all the keys of another.
 func (s Space) Covers(parts []string, whole string) bool {
-	return slices.Contains(parts, whole) || s.Intervals() && len(s.Tiles(parts).Gaps(s.Interval(whole))) == 0
+	return slices.Contains(parts, whole) || s.Intervals() && len(s.MapOf(parts).Gaps(s.Interval(whole))) == 0
 }
 
 // Related lists the names under which a shard may have keys of the buckets. nil stands for all names.
@@ -134,13 +134,13 @@ func (s Space) Related(buckets []string) []string {
 // Disjoint returns a function that accepts a bucket unless it shares a key with one that it has accepted before.
 func (s Space) Disjoint() func(bucket string) bool {
 	names := map[string]bool{}
-	var tiles Map[bool]
+	var byKey Map[bool]
 	return func(bucket string) bool {
-		if names[bucket] || s.Intervals() && len(tiles.Over(s.Interval(bucket))) > 0 {
+		if names[bucket] || s.Intervals() && len(byKey.Over(s.Interval(bucket))) > 0 {
 			return false
 		}
 		if names[bucket] = true; s.Intervals() {
-			tiles.Put(s.Interval(bucket), true)
+			byKey.Put(s.Interval(bucket), true)
 		}
 		return true
 	}

@@ -89,9 +89,9 @@ func TestAMapHasTheLatestValueOfEachPoint(t *testing.T) {
 			}
 			for n := range want {
 				point, _ := space.Place(strconv.Itoa(n))
-				tile, _ := m.At(point)
-				if inGap := slices.ContainsFunc(m.Gaps(keyspace.All), func(gap keyspace.Interval) bool { return gap.Holds(point) }); tile.Value != want[n] || inGap != (want[n] == 0) {
-					t.Fatalf("%d has %d in %v, want %v", n, tile.Value, m, want)
+				entry, _ := m.At(point)
+				if inGap := slices.ContainsFunc(m.Gaps(keyspace.All), func(gap keyspace.Interval) bool { return gap.Holds(point) }); entry.Value != want[n] || inGap != (want[n] == 0) {
+					t.Fatalf("%d has %d in %v, want %v", n, entry.Value, m, want)
 				}
 			}
 		}

@@ -5,30 +5,30 @@ import (
 	"sort"
 )
 
-// Tile is an interval with a value.
-type Tile[V any] struct {
+// Entry is an interval with a value.
+type Entry[V any] struct {
 	Interval
 	Value V
 }
 
 // Map has values for intervals that do not overlap, in their order. The zero Map is empty.
-type Map[V any] []Tile[V]
+type Map[V any] []Entry[V]
 
-// span returns the places of the tiles that overlap an interval.
+// span returns the places of the entries that overlap an interval.
 func (m Map[V]) span(i Interval) (from, to int) {
 	from = sort.Search(len(m), func(n int) bool { return i.Lo.Before(m[n].Hi) })
 	return from, from + sort.Search(len(m)-from, func(n int) bool { return !m[from+n].Lo.Before(i.Hi) })
 }
 
-// At returns the tile that holds a point.
-func (m Map[V]) At(p Point) (_ Tile[V], found bool) {
+// At returns the entry that holds a point.
+func (m Map[V]) At(p Point) (_ Entry[V], found bool) {
 	if n, _ := m.span(Interval{p, p}); n < len(m) && m[n].Holds(p) {
 		return m[n], true
 	}
-	return Tile[V]{}, false
+	return Entry[V]{}, false
 }
 
-// Over returns the tiles that overlap an interval, whole. They change with the map.
+// Over returns the entries that overlap an interval, whole. They change with the map.
 func (m Map[V]) Over(i Interval) Map[V] {
 	from, to := m.span(i)
 	return m[from:to:to]
@@ -37,28 +37,28 @@ func (m Map[V]) Over(i Interval) Map[V] {
 // Put gives an interval a value. Those that it overlaps keep what lies outside it.
 func (m *Map[V]) Put(i Interval, value V) {
 	from, to := m.span(i)
-	tiles := []Tile[V]{{i, value}}
+	entries := []Entry[V]{{i, value}}
 	if from < to {
 		first, last := (*m)[from], (*m)[to-1]
 		first.Hi, last.Lo = i.Lo, i.Hi
-		tiles = slices.DeleteFunc([]Tile[V]{first, tiles[0], last}, Tile[V].Empty)
+		entries = slices.DeleteFunc([]Entry[V]{first, entries[0], last}, Entry[V].Empty)
 	}
-	*m = slices.Replace(*m, from, to, tiles...)
+	*m = slices.Replace(*m, from, to, entries...)
 }
 
 // Gaps lists the parts of an interval that have no value.
 func (m Map[V]) Gaps(i Interval) (gaps []Interval) {
-	for _, tile := range m.Over(i) {
-		gaps, i.Lo = append(gaps, Interval{i.Lo, tile.Lo}), tile.Hi
+	for _, entry := range m.Over(i) {
+		gaps, i.Lo = append(gaps, Interval{i.Lo, entry.Lo}), entry.Hi
 	}
 	return slices.DeleteFunc(append(gaps, i), Interval.Empty)
 }
 
-// Values lists the tiles' values.
+// Values lists the entries' values.
 func (m Map[V]) Values() []V {
 	values := make([]V, len(m))
-	for n, tile := range m {
-		values[n] = tile.Value
+	for n, entry := range m {
+		values[n] = entry.Value
 	}
 	return values
 }
@@ -77,14 +77,14 @@ func MapOf[V any](s Space, items []V, bucket func(V) string) (m Map[V]) {
 	return m
 }
 
-// Tiles is MapOf for names.
-func (s Space) Tiles(buckets []string) Map[string] {
+// MapOf makes a map of bucket names.
+func (s Space) MapOf(buckets []string) Map[string] {
 	return MapOf(s, buckets, func(bucket string) string { return bucket })
 }
 
 // Overlapping lists those of the buckets that share a key with any of the intervals.
 func (s Space) Overlapping(buckets, intervals []string) []string {
-	wanted := s.Tiles(intervals)
+	wanted := s.MapOf(intervals)
 	return slices.DeleteFunc(slices.Clone(buckets), func(bucket string) bool { return len(wanted.Over(s.Interval(bucket))) == 0 })
 }
 

@@ -25,17 +25,17 @@ const (
 
 // The steps of a cutover, in order.
 const (
-	Marked      Step = "marked" // the source has the mark, and its standbys may not
-	BeforeFence Step = "before-fence"
-	Fenced      Step = "fenced" // writers wait from here
-	Watermarked Step = "watermarked"
-	Drained     Step = "drained"
-	Proven      Step = "proven"    // the next thing sent is the COMMIT
-	Committed   Step = "committed" // the commit point has passed
-	TakenOver   Step = "taken-over"
-	Routed      Step = "routed"
-	Sealed      Step = "sealed" // the old copy's digest is recorded
-	SlotDropped Step = "slot-dropped"
+	IntentRecorded Step = "intent-recorded" // the source has recorded the intent to cut over, and its standbys may not
+	BeforeFence    Step = "before-fence"
+	Fenced         Step = "fenced" // writers wait from here
+	Watermarked    Step = "watermarked"
+	Drained        Step = "drained"
+	Proven         Step = "proven"    // the next thing sent is the COMMIT
+	Committed      Step = "committed" // the commit point has passed
+	TakenOver      Step = "taken-over"
+	Routed         Step = "routed"
+	Sealed         Step = "sealed" // the old copy's digest is recorded
+	SlotDropped    Step = "slot-dropped"
 )
 
 // The steps of cancel (which begins with SlotDropped) and of cleanup.
@@ -49,9 +49,9 @@ const (
 
 // The steps that only intervals have.
 const (
-	Retiling Step = "retiling" // a split or merge has read its guards
-	Retiled  Step = "retiled"  // it has committed, and the routes are behind
-	Recut    Step = "recut"    // a move has read the old copies that it is about to cut
+	BeforeSplit Step = "before-split" // a split or merge has read its guards
+	AfterSplit  Step = "after-split"  // it has committed, and the routes are behind
+	Recut       Step = "recut"        // a move has read the old copies that it is about to cut
 )
 
 // The steps that only whole tables have.

@@ -55,11 +55,11 @@ func (l *Link) Delay(way Direction, by time.Duration) {
 	l.add("latency", way, fmt.Sprintf(`"latency": %d`, by.Milliseconds()))
 }
 
-// Mend removes every fault. Connections that have lost data are closed.
-func (l *Link) Mend() { l.proxy.Toxics.ResetToxics(context.Background()) }
+// Repair removes every fault. Connections that have lost data are closed.
+func (l *Link) Repair() { l.proxy.Toxics.ResetToxics(context.Background()) }
 
 // Cut closes every connection, and lets new ones through.
 func (l *Link) Cut() {
 	l.Swallow(Replies)
-	l.Mend()
+	l.Repair()
 }

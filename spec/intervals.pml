@@ -8,40 +8,40 @@
 #ifndef MOVES
 #define MOVES 2
 #endif
-#ifndef RETILES
-#define RETILES 2
+#ifndef SPLITS
+#define SPLITS 2
 #endif
 #define IN(set, k) ((set) >> (k) & 1)
 #define AT(s, k)   (2 * (s) + (k))
 #define FIRST(b)   ((b) == 2)
 #define G(s, b)    AT(s, FIRST(b))
-#define EXISTS(s, b) (tile[G(s, b)] == (b))
+#define EXISTS(s, b) (bucket[G(s, b)] == (b))
 #define LOCK(s, b) inside[3 * (s) + (b) - 1]
 #define EACH(step) step(0); step(1)
 
 mtype = { ACTIVE, MIGRATING, IMPORTING, MOVED };
 
-/* Each shard's guards, by key. The keys of one tile have the same entries. */
-byte tile[4] = 3, epoch[4] = 1, move[4];
+/* Each shard's guards, by key. The keys of one guard have the same entries. */
+byte bucket[4] = 3, epoch[4] = 1, move[4];
 mtype state[4] = MOVED;
 byte data[4], acknowledged[2], highest[2];
 byte inside[6];  /* writers that hold each bucket's lock, by its name */
-byte writes, moves, retiles;
+byte writes, moves, splits;
 bit witnessed;
 
 #define OWNS(s, k)   (state[AT(s, k)] == ACTIVE || state[AT(s, k)] == MIGRATING)
 #define ONE_OWNER(k) !(OWNS(0, k) && OWNS(1, k))
 #define WHOLE(k)     ((!OWNS(0, k) || data[AT(0, k)] == acknowledged[k]) && (!OWNS(1, k) || data[AT(1, k)] == acknowledged[k]))
 #define RISES(k)     ((!OWNS(0, k) || epoch[AT(0, k)] >= highest[k]) && (!OWNS(1, k) || epoch[AT(1, k)] >= highest[k]))
-#define TILED(s)     ((tile[AT(s, 0)] == 3) == (tile[AT(s, 1)] == 3))
+#define COVERS(s)     ((bucket[AT(s, 0)] == 3) == (bucket[AT(s, 1)] == 3))
 
 active proctype monitor() {
   bit one_owner, no_lost_write, epochs_rise, one_bucket, reached;
-  atomic { !(ONE_OWNER(0) && ONE_OWNER(1) && WHOLE(0) && WHOLE(1) && RISES(0) && RISES(1) && TILED(0) && TILED(1)) || witnessed ->
+  atomic { !(ONE_OWNER(0) && ONE_OWNER(1) && WHOLE(0) && WHOLE(1) && RISES(0) && RISES(1) && COVERS(0) && COVERS(1)) || witnessed ->
     one_owner = ONE_OWNER(0) && ONE_OWNER(1); assert(one_owner);
     no_lost_write = WHOLE(0) && WHOLE(1); assert(no_lost_write);
     epochs_rise = RISES(0) && RISES(1); assert(epochs_rise);
-    one_bucket = TILED(0) && TILED(1); assert(one_bucket);
+    one_bucket = COVERS(0) && COVERS(1); assert(one_bucket);
     reached = witnessed; assert(!reached) }
 }
 
@@ -50,7 +50,7 @@ proctype writer() {
   bit s, k;
   byte b;
   do
-  :: atomic { writes < WRITES -> writes++; if :: s = 0 :: s = 1 fi; if :: k = 0 :: k = 1 fi; b = tile[AT(s, k)] }
+  :: atomic { writes < WRITES -> writes++; if :: s = 0 :: s = 1 fi; if :: k = 0 :: k = 1 fi; b = bucket[AT(s, k)] }
      LOCK(s, b)++;
      if
 #ifdef NO_SECOND_LOOK
@@ -64,10 +64,10 @@ proctype writer() {
   od
 }
 
-#ifdef NO_FENCE_FOR_RETILE
+#ifdef NO_FENCE_FOR_SPLIT
 #define IDLE(s) true
 #else
-#define IDLE(s) (LOCK(s, tile[AT(s, 0)]) + LOCK(s, tile[AT(s, 1)]) == 0)
+#define IDLE(s) (LOCK(s, bucket[AT(s, 0)]) + LOCK(s, bucket[AT(s, 1)]) == 0)
 #endif
 #ifdef NO_HIGHEST_EPOCH
 #define LATER(a, b) (a)
@@ -75,22 +75,22 @@ proctype writer() {
 #define LATER(a, b) ((a) > (b) -> (a) : (b))
 #endif
 #define MAX(a, b) ((a) > (b) -> (a) : (b))
-#ifdef NO_IDS_THROUGH_RETILE
+#ifdef NO_IDS_THROUGH_SPLIT
 #define KEPT(s) 0
 #else
 #define KEPT(s) MAX(move[AT(s, 0)], move[AT(s, 1)])
 #endif
 
 /* A split or a merge, in one transaction. A move may have been recorded since it asked the catalog. */
-inline retile(s) {
-  d_step { retiles < RETILES && state[AT(s, 0)] == ACTIVE && state[AT(s, 1)] == ACTIVE && IDLE(s) -> retiles++;
-    tile[AT(s, 0)] = 4 - tile[AT(s, 0)]; tile[AT(s, 1)] = 5 - tile[AT(s, 1)];
+inline split_or_merge(s) {
+  d_step { splits < SPLITS && state[AT(s, 0)] == ACTIVE && state[AT(s, 1)] == ACTIVE && IDLE(s) -> splits++;
+    bucket[AT(s, 0)] = 4 - bucket[AT(s, 0)]; bucket[AT(s, 1)] = 5 - bucket[AT(s, 1)];
     epoch[AT(s, 0)] = LATER(epoch[AT(s, 0)], epoch[AT(s, 1)]) + 1; epoch[AT(s, 1)] = epoch[AT(s, 0)];
     move[AT(s, 0)] = KEPT(s); move[AT(s, 1)] = move[AT(s, 0)];
     highest[0] = MAX(highest[0], epoch[AT(s, 0)]); highest[1] = MAX(highest[1], epoch[AT(s, 0)]) }
 }
 
-proctype admin() { do :: retile(0) :: retile(1) od }
+proctype admin() { do :: split_or_merge(0) :: split_or_merge(1) od }
 
 #define TO (1 - from)
 #define FREE(k) (!IN(b, k) || state[AT(TO, k)] == MOVED && move[AT(TO, k)] < id)
@@ -99,9 +99,9 @@ inline release(k) { if :: IN(b, k) -> state[AT(from, k)] = ACTIVE :: else fi }
 inline abandon(k) { if :: IN(b, k) && state[AT(TO, k)] == IMPORTING -> state[AT(TO, k)] = MOVED :: else fi }
 inline import(k) {
   if
-  :: IN(b, k) -> tile[AT(TO, k)] = b; state[AT(TO, k)] = IMPORTING; move[AT(TO, k)] = id; epoch[AT(TO, k)] = epoch[AT(from, k)]
+  :: IN(b, k) -> bucket[AT(TO, k)] = b; state[AT(TO, k)] = IMPORTING; move[AT(TO, k)] = id; epoch[AT(TO, k)] = epoch[AT(from, k)]
 #ifndef NO_CUT
-  :: !IN(b, k) && tile[AT(TO, k)] == 3 -> tile[AT(TO, k)] = 3 - b
+  :: !IN(b, k) && bucket[AT(TO, k)] == 3 -> bucket[AT(TO, k)] = 3 - b
 #endif
   :: else
   fi
@@ -125,7 +125,7 @@ proctype driver() {
   bit from, haunted;
   byte b, id;
   do
-  :: atomic { moves < MOVES -> moves++; id = moves; if :: from = 0 :: from = 1 fi; if :: b = tile[AT(from, 0)] :: b = tile[AT(from, 1)] fi }
+  :: atomic { moves < MOVES -> moves++; id = moves; if :: from = 0 :: from = 1 fi; if :: b = bucket[AT(from, 0)] :: b = bucket[AT(from, 1)] fi }
      if
      :: atomic { EXISTS(from, b) && state[G(from, b)] == ACTIVE -> EACH(migrate); if :: !haunted -> haunted = 1; run stale(from, b, id) :: skip fi }
         if
@@ -143,11 +143,11 @@ proctype driver() {
 
 inline delete(k) { data[AT(s, k)] = (IN(b, k) -> 0 : data[AT(s, k)]) }
 
-/* A cleanup reads a tile, and deletes its rows at any later time. */
+/* A cleanup reads a guard, and deletes its rows at any later time. */
 proctype cleanup() {
   bit s;
   byte b, id;
-  atomic { if :: s = 0 :: s = 1 fi; if :: b = tile[AT(s, 0)] :: b = tile[AT(s, 1)] fi; state[G(s, b)] == MOVED -> id = move[G(s, b)] }
+  atomic { if :: s = 0 :: s = 1 fi; if :: b = bucket[AT(s, 0)] :: b = bucket[AT(s, 1)] fi; state[G(s, b)] == MOVED -> id = move[G(s, b)] }
   d_step {
 #ifdef NO_PIN_BY_NAME
     state[G(s, b)] == MOVED && move[G(s, b)] == id ->

@@ -17,8 +17,8 @@ import (
 	"github.com/bucketshift/bucketshift/internal/tenancy/keyspace"
 )
 
-// firstTiles returns the shard of each interval that a cluster begins with, or nil if it has begun.
-func firstTiles(ctx context.Context, shards []*member, space keyspace.Space, deal []string) (map[string]string, error) {
+// firstIntervals returns the shard of each interval that a cluster begins with, or nil if it has begun.
+func firstIntervals(ctx context.Context, shards []*member, space keyspace.Space, deal []string) (map[string]string, error) {
 	holder := seq.Find(shards, func(m *member) bool { return len(m.guards) > 0 })
 	begun := holder != nil
 	for _, m := range shards {
@@ -92,8 +92,8 @@ func highestKey(shards []*member) int64 {
 	return highest
 }
 
-// tile gives each shard that has no guards one for every bucket. The holder of the rows goes first, so that a second init finds no rows without guards.
-func tile(ctx context.Context, c *cluster.Cluster, shards []*member, first map[string]string) error {
+// coverKeys gives each shard that has no guards one for every bucket. The holder of the rows goes first, so that a second init finds no rows without guards.
+func coverKeys(ctx context.Context, c *cluster.Cluster, shards []*member, first map[string]string) error {
 	var known []fence.Guard
 	var joining []*member
 	for _, m := range shards {
@@ -117,14 +117,14 @@ func tile(ctx context.Context, c *cluster.Cluster, shards []*member, first map[s
 	}
 	// Read one shard after another, the guards may be of different moments. Laid over each other by epoch, they still cover every key.
 	slices.SortStableFunc(known, func(a, b fence.Guard) int { return cmp.Compare(a.Epoch, b.Epoch) })
-	tiles := cluster.TilesOf(c.Space, known)
+	byKey := cluster.GuardMap(c.Space, known)
 	routes, err := c.Catalog.Routes(ctx, nil)
 	if err != nil {
 		return err
 	}
 	for _, m := range joining {
-		guards := make([]fence.Guard, len(tiles))
-		for i, t := range tiles {
+		guards := make([]fence.Guard, len(byKey))
+		for i, t := range byKey {
 			guards[i] = fence.Guard{Bucket: t.String(), State: fence.Moved, Owner: t.Value.Owner, Epoch: t.Value.Epoch}
 			if t.Value.Owner != m.Name {
 				continue

@@ -21,7 +21,7 @@ func (c *Cluster) Split(ctx context.Context, bucket string, points []keyspace.Po
 	if i := slices.IndexFunc(pieces, invalidName); i >= 0 {
 		return nil, refusal.New(refusal.Usage, "a bucket's name would be longer than %d bytes", maxBucketBytes).Then("split at a shorter point")
 	}
-	return c.retile(ctx, []string{bucket}, pieces, timeout)
+	return c.splitOrMerge(ctx, []string{bucket}, pieces, timeout)
 }
 
 // Merge joins two neighbours on one shard.
@@ -33,15 +33,15 @@ func (c *Cluster) Merge(ctx context.Context, a, b string, timeout time.Duration)
 	if low.Hi != high.Lo {
 		return nil, refusal.New(refusal.Usage, "%s and %s are not neighbours", refusal.Arg(a), refusal.Arg(b)).Then("give two buckets of which one begins where the other ends")
 	}
-	return c.retile(ctx, []string{low.String(), high.String()}, []string{keyspace.Interval{Lo: low.Lo, Hi: high.Hi}.String()}, timeout)
+	return c.splitOrMerge(ctx, []string{low.String(), high.String()}, []string{keyspace.Interval{Lo: low.Lo, Hi: high.Hi}.String()}, timeout)
 }
 
-// retile succeeds, and changes nothing, if the new buckets are there already.
-func (c *Cluster) retile(ctx context.Context, old, buckets []string, timeout time.Duration) ([]catalog.Route, error) {
+// splitOrMerge succeeds, and changes nothing, if the new buckets are there already.
+func (c *Cluster) splitOrMerge(ctx context.Context, old, buckets []string, timeout time.Duration) ([]catalog.Route, error) {
 	trying, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	for { // a move or a freeze may change a guard in between
-		guards, err := c.retilable(ctx, old)
+		guards, err := c.idleGuards(ctx, old)
 		if err != nil && refusal.From(err).Status == refusal.Usage {
 			if now, failed := c.Owners(ctx, buckets); len(failed) == 0 {
 				return c.route(ctx, now.Of(buckets))
@@ -54,15 +54,15 @@ func (c *Cluster) retile(ctx context.Context, old, buckets []string, timeout tim
 		if err != nil {
 			return nil, err
 		}
-		hook.At(hook.Retiling)
+		hook.At(hook.BeforeSplit)
 		piece := guards[0]
 		err = fence.Patiently(trying, shard.DB, old[0], c.Config.MaxPause, func(string) {}, func() (err error) {
-			piece.Epoch, err = fence.Retile(ctx, shard.DB, guards, buckets, c.Config.MaxPause)
+			piece.Epoch, err = fence.SplitOrMerge(ctx, shard.DB, guards, buckets, c.Config.MaxPause)
 			return err
 		})
 		switch {
 		case err == nil:
-			hook.At(hook.Retiled)
+			hook.At(hook.AfterSplit)
 			pieces := make([]fence.Guard, len(buckets))
 			for i, bucket := range buckets {
 				piece.Bucket = bucket
@@ -86,8 +86,8 @@ func (c *Cluster) route(ctx context.Context, owners []fence.Guard) ([]catalog.Ro
 	return routes, c.Catalog.Explain(c.Catalog.SetRoutes(ctx, routes...))
 }
 
-// retilable reads the guards before the moves. A move that begins after both changes a guard, or finds its bucket gone.
-func (c *Cluster) retilable(ctx context.Context, buckets []string) ([]fence.Guard, error) {
+// idleGuards reads the guards before the moves. A move that begins after both changes a guard, or finds its bucket gone.
+func (c *Cluster) idleGuards(ctx context.Context, buckets []string) ([]fence.Guard, error) {
 	owners, failed := c.Owners(ctx, buckets)
 	if err := firstOf(buckets, failed); err != nil {
 		return nil, err
@@ -112,12 +112,12 @@ func (c *Cluster) retilable(ctx context.Context, buckets []string) ([]fence.Guar
 	return guards, nil
 }
 
-// Carve splits buckets at the ends of an interval, except those that are on the shard spared.
-func (c *Cluster) Carve(ctx context.Context, interval keyspace.Interval, spared string, timeout time.Duration) error {
+// SplitAtEnds splits buckets at the ends of an interval, except those that are on the shard spared.
+func (c *Cluster) SplitAtEnds(ctx context.Context, interval keyspace.Interval, spared string, timeout time.Duration) error {
 	owners, err := c.Cover(ctx, interval)
-	for _, tile := range owners {
-		if err == nil && !interval.Contains(tile.Interval) && tile.Value.Owner != spared {
-			_, err = c.Split(ctx, tile.Value.Bucket, []keyspace.Point{interval.Lo, interval.Hi}, timeout)
+	for _, entry := range owners {
+		if err == nil && !interval.Contains(entry.Interval) && entry.Value.Owner != spared {
+			_, err = c.Split(ctx, entry.Value.Bucket, []keyspace.Point{interval.Lo, interval.Hi}, timeout)
 		}
 	}
 	return err

@@ -15,9 +15,9 @@ import (
 	"github.com/bucketshift/bucketshift/internal/schema"
 )
 
-// unruled is what the replica knows of rows that no rule covers, and that a cutover would leave behind. Finding such rows can
+// unclassified is what the replica knows of rows that no rule covers, and that a cutover would leave behind. Finding such rows can
 // take a reading of whole tables, so that is done outside the pause. A pause only makes sure that nothing suggests new ones.
-type unruled struct {
+type unclassified struct {
 	// typesRead says that the polymorphic tables have been read since the stream began, and had no row of an unlisted type.
 	typesRead bool
 	// typeSeen says that the stream has shown such a row since.
@@ -28,18 +28,18 @@ type unruled struct {
 	emptied   []*schema.Table // those of them that had no rows, and can get some without growing
 }
 
-func (u *unruled) suspected() bool { return u.typeSeen || u.tableSeen }
+func (u *unclassified) suspected() bool { return u.typeSeen || u.tableSeen }
 
 // ask queues the question whether a table without a rule has got rows.
-func (u *unruled) ask(p *pipeline.Pipeline, layout *schema.Layout) {
-	layout.AskUnruled(p, func(oid uint32) { u.tableSeen = u.tableSeen || !slices.Contains(u.known, oid) })
+func (u *unclassified) ask(p *pipeline.Pipeline, layout *schema.Layout) {
+	layout.AskUnclassified(p, func(oid uint32) { u.tableSeen = u.tableSeen || !slices.Contains(u.known, oid) })
 	for _, t := range u.emptied {
 		p.Once("SELECT FROM " + t.From() + " LIMIT 1").Each(func(pipeline.Row) { u.tableSeen = true })
 	}
 }
 
 // note looks for a row of an unlisted type. The stream brings every bucket's changes of a table that follows.
-func (u *unruled) note(batch *change.Batch) {
+func (u *unclassified) note(batch *change.Batch) {
 	typed := map[*schema.Table]bool{}
 	for i := range batch.Changes {
 		c := &batch.Changes[i]
@@ -64,14 +64,14 @@ func (u *unruled) note(batch *change.Batch) {
 	}
 }
 
-// FindUnruled reads what is in doubt, and returns why a cutover would leave rows behind, or nil.
-func (r *Replica) FindUnruled(ctx context.Context) (cause *refusal.Refusal, err error) {
-	var before unruled
+// FindUnclassified reads what is in doubt, and returns why a cutover would leave rows behind, or nil.
+func (r *Replica) FindUnclassified(ctx context.Context) (cause *refusal.Refusal, err error) {
+	var before unclassified
 	var current *survey.Survey
 	// The doubts are cleared first, so that whatever the stream shows during the reading counts.
 	err = r.look(ctx, func() {
-		before, current = r.unruled, r.survey
-		r.unruled.typesRead, r.unruled.typeSeen, r.unruled.tableSeen = true, false, false
+		before, current = r.unclassified, r.survey
+		r.unclassified.typesRead, r.unclassified.typeSeen, r.unclassified.tableSeen = true, false, false
 	})
 	if err != nil {
 		return nil, err
@@ -84,21 +84,21 @@ func (r *Replica) FindUnruled(ctx context.Context) (cause *refusal.Refusal, err 
 		}
 	}
 	if before.tableSeen {
-		if after.known, after.emptied, cause, err = readUnruled(ctx, source, current); err != nil {
+		if after.known, after.emptied, cause, err = readUnclassified(ctx, source, current); err != nil {
 			return nil, err
 		}
 	}
 	err = r.look(ctx, func() {
-		u := &r.unruled
+		u := &r.unclassified
 		u.known, u.emptied, u.typeSeen, u.tableSeen = after.known, after.emptied, u.typeSeen || causes != nil, cause != nil
 	})
 	return cmp.Or(append(causes, cause)...), err
 }
 
-// readUnruled reads the definitions anew, since a table that nothing ties to a bucket can be made without a new survey.
-func readUnruled(ctx context.Context, source *cluster.Shard, s *survey.Survey) (known []uint32, emptied []*schema.Table, cause *refusal.Refusal, err error) {
+// readUnclassified reads the definitions anew, since a table that nothing ties to a bucket can be made without a new survey.
+func readUnclassified(ctx context.Context, source *cluster.Shard, s *survey.Survey) (known []uint32, emptied []*schema.Table, cause *refusal.Refusal, err error) {
 	var p pipeline.Pipeline
-	s.Layout.AskUnruled(&p, func(oid uint32) { known = append(known, oid) })
+	s.Layout.AskUnclassified(&p, func(oid uint32) { known = append(known, oid) })
 	if err := p.To(ctx, source.DB); err != nil {
 		return nil, nil, nil, err
 	}
@@ -106,7 +106,7 @@ func readUnruled(ctx context.Context, source *cluster.Shard, s *survey.Survey) (
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	cause, empty, err := preflight.Unruled(ctx, source, layout)
+	cause, empty, err := preflight.Unclassified(ctx, source, layout)
 	return known, slices.DeleteFunc(empty, func(t *schema.Table) bool {
 		return !slices.ContainsFunc(schema.LeafOIDs(t), func(oid uint32) bool { return slices.Contains(known, oid) })
 	}), cause, err

@@ -22,9 +22,9 @@ import (
 
 var errCutAgain = errors.New("a cleanup or another move keeps changing the old copy that the bucket overlaps")
 
-// cutTiles gives each interval a MOVED guard of its own on the target, out of whatever covers it there, and cuts the
+// cutGuards gives each interval a MOVED guard of its own on the target, out of whatever covers it there, and cuts the
 // old copies likewise. From then on the move, its cancel and every cleanup know those by name, as they know values.
-func (r *run) cutTiles(ctx context.Context, layout *schema.Layout) error {
+func (r *run) cutGuards(ctx context.Context, layout *schema.Layout) error {
 	defer r.Meter.EndWait(monitor.ForStep)
 	return retry.While(ctx, fence.Patience, func(err error) bool {
 		again := errors.Is(err, errCutAgain) || pg.Code(err) == pg.SerializationFailure
@@ -48,7 +48,7 @@ func cutOnce(ctx context.Context, p attempt.Pair, source fence.Guards, layout *s
 	if err != nil {
 		return false, err
 	}
-	old, tiles, causes := planCut(p, cluster.TilesOf(space, all), source)
+	old, replacements, causes := planCut(p, cluster.GuardMap(space, all), source)
 	if len(causes) > 0 || len(old) == 0 {
 		return false, causes.OrNil()
 	}
@@ -58,13 +58,13 @@ func cutOnce(ctx context.Context, p attempt.Pair, source fence.Guards, layout *s
 	}
 	var records copies.Records
 	if len(kept) > 0 {
-		if records, err = copies.On(p.Only(kept.Overlapping(space, fence.Buckets(tiles))), target, layout).Recut(ctx, kept); err != nil {
+		if records, err = copies.On(p.Only(kept.Overlapping(space, fence.Buckets(replacements))), target, layout).Recut(ctx, kept); err != nil {
 			return false, err
 		}
 	}
 	hook.At(hook.Recut)
 	return len(kept) > 0, pipeline.Transact(ctx, target.Bulk, p.Claim.Holding(), func(tx *pipeline.Tx) error {
-		fence.Cut(tx, old, tiles)
+		fence.Cut(tx, old, replacements)
 		if err := tx.Flush(ctx); err != nil {
 			return err
 		}
@@ -80,8 +80,8 @@ func cutOnce(ctx context.Context, p attempt.Pair, source fence.Guards, layout *s
 	})
 }
 
-// planCut returns the tiles that stand in the way of the buckets, and those that are to cover their keys instead.
-func planCut(p attempt.Pair, have keyspace.Map[fence.Guard], source fence.Guards) (old, tiles []fence.Guard, causes refusal.ByBucket) {
+// planCut returns the guards that stand in the way of the buckets, and those that are to cover their keys instead.
+func planCut(p attempt.Pair, have keyspace.Map[fence.Guard], source fence.Guards) (old, replacements []fence.Guard, causes refusal.ByBucket) {
 	var gone, wanted keyspace.Map[fence.Guard]
 	causes = refusal.ByBucket{}
 	for _, bucket := range p.Scope.Buckets() {
@@ -93,23 +93,23 @@ func planCut(p attempt.Pair, have keyspace.Map[fence.Guard], source fence.Guards
 		if len(have.Gaps(interval)) > 0 {
 			causes[bucket] = refusal.New(refusal.Refused, "%s has no guards yet", p.Target.Name).Then("run: bucketshift init")
 		}
-		for _, tile := range over {
-			if g := tile.Value; g.State != fence.Moved || g.Move >= p.Claim.Move {
+		for _, entry := range over {
+			if g := entry.Value; g.State != fence.Moved || g.Move >= p.Claim.Move {
 				causes[bucket] = refusal.New(refusal.Refused, "the guard of %s on %s is %s for move %d, so bucket %s cannot arrive there",
 					refusal.Arg(g.Bucket), p.Target.Name, g.State, g.Move, refusal.Arg(bucket)).Then("bucketshift status shows the owners")
 			}
-			gone.Put(tile.Interval, tile.Value)
-			room.Move = max(room.Move, tile.Value.Move)
+			gone.Put(entry.Interval, entry.Value)
+			room.Move = max(room.Move, entry.Value.Move)
 		}
 		wanted.Put(interval, room)
 	}
 	after := slices.Clone(gone)
-	for _, tile := range wanted {
-		after.Put(tile.Interval, tile.Value)
+	for _, entry := range wanted {
+		after.Put(entry.Interval, entry.Value)
 	}
-	for _, tile := range after {
-		tile.Value.Bucket = tile.String()
-		tiles = append(tiles, tile.Value)
+	for _, entry := range after {
+		entry.Value.Bucket = entry.String()
+		replacements = append(replacements, entry.Value)
 	}
-	return gone.Values(), tiles, causes
+	return gone.Values(), replacements, causes
 }

@@ -19,8 +19,8 @@ func ownerOf(g Guard) string  { return g.Owner }
 func epochOf(g Guard) string  { return strconv.FormatInt(g.Epoch, 10) }
 func moveOf(g Guard) string   { return strconv.FormatInt(g.Move, 10) }
 
-// Retile splits or merges buckets on their owner, while no writer is inside. It fails with pg.Superseded unless their guards are as given.
-func Retile(ctx context.Context, owner *pgxpool.Pool, old []Guard, buckets []string, maxPause time.Duration) (epoch int64, err error) {
+// SplitOrMerge splits or merges buckets on their owner, while no writer is inside. It fails with pg.Superseded unless their guards are as given.
+func SplitOrMerge(ctx context.Context, owner *pgxpool.Pool, old []Guard, buckets []string, maxPause time.Duration) (epoch int64, err error) {
 	var names []string
 	var epochs, moves []int64
 	for _, g := range old {
@@ -36,11 +36,11 @@ func Retile(ctx context.Context, owner *pgxpool.Pool, old []Guard, buckets []str
 	return epoch, err
 }
 
-// Cut replaces MOVED tiles on a move's target by others over the same keys. These need no token: the keys were taken over before they were split or merged.
-func Cut(tx *pipeline.Tx, old, tiles []Guard) {
+// Cut replaces MOVED guards on a move's target by others over the same keys. These need no token: the keys were taken over before they were split or merged.
+func Cut(tx *pipeline.Tx, old, guards []Guard) {
 	tx.Once(`SELECT set_config('idle_in_transaction_session_timeout', '5s', true), bucketshift.drop_tiles($1, $2::text[]::bigint[])`, columnOf(old, bucketOf), columnOf(old, moveOf))
 	tx.Once(`
 		INSERT INTO bucketshift.guard (bucket, state, epoch, owner, move_id)
 		SELECT bucket, 'MOVED', epoch::bigint, owner, move::bigint FROM unnest($1::text[], $2::text[], $3::text[], $4::text[]) t(bucket, epoch, owner, move)`,
-		columnOf(tiles, bucketOf), columnOf(tiles, epochOf), columnOf(tiles, ownerOf), columnOf(tiles, moveOf))
+		columnOf(guards, bucketOf), columnOf(guards, epochOf), columnOf(guards, ownerOf), columnOf(guards, moveOf))
 }
