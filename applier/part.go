@@ -198,12 +198,14 @@ func (p *part) copyLarge(ctx context.Context, key change.Key) error {
 	}
 	clashed, err := p.try(ctx, func() error {
 		loaded, err := copier.Load(ctx, p.applier.source, p.tx, copier.Rows{Scope: p.applier.scope, Table: t, Where: where})
-		p.page.Bytes += loaded.Bytes
-		if err == nil && p.needsRows() {
+		if err != nil {
+			return err
+		}
+		if p.page.Bytes += loaded[0].Bytes; p.needsRows() {
 			sql, args := p.plan.links(keys)
 			returning(p.tx, t, sql, args, &p.inserted)
 		}
-		return err
+		return nil
 	})
 	if clashed {
 		p.clashing = append(p.clashing, key)

@@ -32,7 +32,7 @@ func newRecentDiff(f *Pipelines, t *schema.Table, where string, since uint32) *r
 	d := &recentDiff{diff: &diff{table: t, from: t.From(), where: where, bin: "0", bins: [2][]Digest{{{}}, {{}}}}}
 	// The key is one value, in the form of a change.Key, so that each row is tested and grouped once.
 	key := pg.List(t.Key, ` || '\x00'::bytea || `, func(i int, _ *schema.Column) string { return "textsend(" + printed(t.Key[i]) + ")" })
-	keyIfRecent := fmt.Sprintf("CASE WHEN age(t.xmin) BETWEEN %d AND (SELECT age('%d'::xid)) THEN %s END", -maxNewerXIDs, since, key)
+	keyIfRecent := fmt.Sprintf("CASE WHEN age(t.xmin) <= (SELECT age('%d'::xid)) AND age(t.xmin) >= %d THEN %s END", since, -maxNewerXIDs, key)
 	d.ask(&f.Source, []string{keyIfRecent}, func(digest Digest, group pipeline.Row) {
 		d.bins[source][0] = d.bins[source][0].Plus(1, digest)
 		if key, err := group.Bytes(0); err == nil && group[0] != nil && len(d.keys) < change.KeysPerPage {

@@ -2,9 +2,11 @@
 package pg
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"strconv"
@@ -13,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgproto3"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/config"
@@ -20,7 +23,11 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 )
 
-const connectTimeout = 5 * time.Second
+const (
+	connectTimeout = 5 * time.Second
+	// By itself pgx reads 8 kB at a time, and a COPY would spend more on system calls than on its rows.
+	readBuffer = 128 << 10
+)
 
 // Querier is a connection, a pool or a transaction.
 type Querier interface {
@@ -75,6 +82,9 @@ func Config(server config.Server, use Use) *pgx.ConnConfig {
 	cfg := server.Conn.Copy()
 	cfg.ConnectTimeout = conninfo.Timeout(&cfg.Config)
 	cfg.RuntimeParams["application_name"] = cmp.Or(use.Name, "bucketshift")
+	cfg.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
+		return pgproto3.NewFrontend(bufio.NewReaderSize(r, readBuffer), w)
+	}
 	cfg.Tracer, cfg.DefaultQueryExecMode = tracer{lockWatcherOf(server)}, pgx.QueryExecModeExec
 	cfg.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		ctx, cancel := context.WithTimeout(ctx, max(cfg.ConnectTimeout, connectTimeout))

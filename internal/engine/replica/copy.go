@@ -141,16 +141,15 @@ func cutChunks(ctx context.Context, p attempt.Pair, tables []*schema.Table) ([]*
 func (r *Replica) copyBundle(ctx context.Context, chunks bundle) (uncharged int64, err error) {
 	if len(chunks) > 1 {
 		end := r.deferred.begin(chunks...)
-		_, err := r.load(ctx, chunks)
+		uncharged, err := r.load(ctx, chunks)
 		end()
 		switch {
 		case err == nil:
 			for _, k := range chunks {
-				uncharged += k.Bytes
 				r.noteCopied(k)
 			}
 			return uncharged, nil
-		case pg.Transient(err) || pg.Code(err) == "" && !errors.Is(err, copier.ErrNotSmall):
+		case pg.Transient(err) || pg.Code(err) == "" && !errors.Is(err, pace.ErrPaused):
 			return 0, fmt.Errorf("copying: %w", err)
 		}
 		// Nothing has committed. One by one, the chunks show which of them is at fault.
@@ -218,7 +217,7 @@ func (r *Replica) load(ctx context.Context, chunks bundle) (uncharged int64, err
 	err = cfg.Source.Reads.Read(ctx, func(reading context.Context, from standby.Source) error {
 		return pipeline.Transact(ctx, cfg.Target.Bulk, cfg.Claim.Importing(), func(tx *pipeline.Tx) error {
 			tx.Add(commitAsynchronously)
-			loaded, err := r.stages.load(reading, from.DB, tx, rows)
+			loaded, err := r.stages.load(reading, from.DB, tx, rows...)
 			if err != nil {
 				return err
 			}

@@ -15,7 +15,7 @@ import (
 
 // stages are the steps on which the promises rest. A test build can swap each for a broken one, to show that the tests notice.
 type stages struct {
-	load     func(context.Context, *pgxpool.Pool, *pipeline.Tx, []copier.Rows) ([]copier.Loaded, error)
+	load     func(context.Context, *pgxpool.Pool, *pipeline.Tx, ...copier.Rows) ([]copier.Loaded, error)
 	receive  func(batch *change.Batch, copying func(*schema.Table) bool)
 	apply    func(*pipeline.Tx, applier.Work)
 	compare  func(context.Context, verify.Sides, []verify.Expected, verify.Found) ([]verify.Compared, error)
@@ -24,7 +24,7 @@ type stages struct {
 
 func newStages(a *applier.Applier, v verify.Verifier) stages {
 	return swapped(stages{
-		load: copier.LoadBundle, receive: func(*change.Batch, func(*schema.Table) bool) {},
+		load: copier.Load, receive: func(*change.Batch, func(*schema.Table) bool) {},
 		apply: a.Apply, compare: v.Compare, findings: (*verify.Check).Findings,
 	})
 }

@@ -62,8 +62,8 @@ func dropping(apply func(*pipeline.Tx, applier.Work), drop func(*change.Change) 
 }
 
 // garbling changes the column val in the chunk's own transaction, so that its receipt still accounts for the row.
-func garbling(ctx context.Context, source *pgxpool.Pool, tx *pipeline.Tx, bundle []copier.Rows) ([]copier.Loaded, error) {
-	loaded, err := copier.LoadBundle(ctx, source, tx, bundle)
+func garbling(ctx context.Context, source *pgxpool.Pool, tx *pipeline.Tx, bundle ...copier.Rows) ([]copier.Loaded, error) {
+	loaded, err := copier.Load(ctx, source, tx, bundle...)
 	for _, rows := range bundle {
 		if rows.Table.Column("val") != nil {
 			tx.Once("UPDATE " + rows.Table.From() + " t SET val = val + 1 WHERE val = " + hook.SkippedValue + " AND " + rows.Where)
