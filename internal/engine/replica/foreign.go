@@ -73,11 +73,11 @@ func (r *Replica) checkNewLeaves(ctx context.Context, unseen map[*schema.Table][
 		if err := r.cfg.Target.AwaitWriters(ctx, leaves); err != nil {
 			return err
 		}
-		var pieces []copier.Piece
+		var samples []copies.Sample
 		for _, leaf := range leaves {
-			pieces = append(pieces, copier.Piece{Range: schema.Range{Table: t.Only(leaf)}})
+			samples = append(samples, copies.Sample{Piece: copier.Piece{Range: schema.Range{Table: t.Only(leaf)}}, Condition: "true"})
 		}
-		found, err := copies.SampleRows(ctx, r.cfg.Pair, pieces, func(*schema.Table) string { return "true" })
+		found, err := copies.SampleRows(ctx, r.cfg.Pair, samples)
 		if err != nil {
 			return err
 		}

@@ -9,7 +9,6 @@ import (
 	"github.com/bucketshift/bucketshift/decoder"
 	"github.com/bucketshift/bucketshift/internal/engine/attempt"
 	"github.com/bucketshift/bucketshift/internal/engine/change"
-	"github.com/bucketshift/bucketshift/internal/engine/copier"
 	"github.com/bucketshift/bucketshift/internal/engine/copies"
 	"github.com/bucketshift/bucketshift/internal/engine/survey"
 	"github.com/bucketshift/bucketshift/internal/engine/tablesync"
@@ -126,11 +125,11 @@ func makeWatchSlot(ctx context.Context, p attempt.Pair, s *survey.Survey) (pg.LS
 
 // beginWatch is for the end of the first copy. It does not hold the replica's goroutine up, since a new slot may wait for long.
 func (r *Replica) beginWatch(ctx context.Context) error {
-	var pieces []copier.Piece
+	var chunks []*tablesync.Chunk
 	var current *survey.Survey
 	err := r.look(ctx, func() {
 		if watch := r.checkpoint.Watch; watch.At == 0 && !watch.Gap {
-			pieces, current = r.tables.Pieces(), r.survey
+			chunks, current = r.tables.Chunks(tablesync.All), r.survey
 		}
 	})
 	if err != nil || current == nil {
@@ -143,7 +142,7 @@ func (r *Replica) beginWatch(ctx context.Context) error {
 	if start != 0 {
 		r.cfg.Target.Dial(ctx)
 	}
-	foreign, err := copies.Unreceipted(ctx, r.cfg.Pair, nil, pieces, true)
+	foreign, err := copies.Unreceipted(ctx, r.cfg.Pair, nil, chunks, true)
 	if err != nil {
 		return err
 	}

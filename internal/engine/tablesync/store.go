@@ -121,6 +121,11 @@ func Unreceipted(move int64, t *schema.Table) string {
 	return fmt.Sprintf("t.xmin NOT IN (SELECT writer::xid FROM bucketshift.chunk WHERE move_id = %d AND relation = %s AND writer IS NOT NULL)", move, pg.Literal(t.ID()))
 }
 
+// NotLoadedBy is true of the rows that one chunk has not loaded. Within that chunk it spares nearly all rows the slower test of Unreceipted.
+func NotLoadedBy(move int64, k *Chunk) string {
+	return fmt.Sprintf("t.xmin IS DISTINCT FROM (SELECT writer::xid FROM bucketshift.chunk WHERE move_id = %d AND n = %d)", move, k.N)
+}
+
 // NotRewritten is true of those whose file is still the same. In another, the receipts say nothing.
 func NotRewritten(move int64, t *schema.Table) string {
 	return fmt.Sprintf(`t.tableoid NOT IN (

@@ -85,14 +85,6 @@ func (s *Set) Chunks(wanted func(*Chunk) bool) (chunks []*Chunk) {
 	return chunks
 }
 
-// Pieces lists every chunk's range.
-func (s *Set) Pieces() (pieces []copier.Piece) {
-	for _, k := range s.Chunks(All) {
-		pieces = append(pieces, k.Piece)
-	}
-	return pieces
-}
-
 // All is for Chunks.
 func All(*Chunk) bool { return true }
 
