@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/bucketshift/bucketshift/internal/engine/change"
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
@@ -55,6 +56,39 @@ func TestReadsGrowOnlyWithTheRows(t *testing.T) {
 	if smallCleanup == 0 || largeCleanup > 12*smallCleanup {
 		t.Error("with 10 times the rows, cleanup read more than 12 times as many")
 	}
+}
+
+// However many keys change in one part of a table, the old copy's digest of all the rest comes from the proof.
+func TestSealingReadsOnlyTheChunksThatChanged(t *testing.T) {
+	t.Parallel()
+	const (
+		rows   = 100_000
+		tuples = `SELECT (seq_tup_read + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = 'log')) * (SELECT name = 's0' FROM bucketshift.shard)::int
+			FROM pg_stat_user_tables WHERE relname = 'log'`
+	)
+	c := database{
+		config: "chunk_rows = 2000\nmax_pause = \"60s\"\n",
+		both:   "CREATE TABLE log (bucket int, id int, n int, PRIMARY KEY (bucket, id)) WITH (autovacuum_enabled = off)",
+		source: fmt.Sprintf("INSERT INTO log SELECT b, n, 0 FROM generate_series(42, 43) b, generate_series(1, %d) n; ANALYZE log", rows),
+	}.start(t)
+	source, target := c.DB("s0"), c.DB("s1")
+	reads := func(bucket string, updated ...[2]int) int64 {
+		return counted(c, tuples, func() {
+			move := c.Hold(bucket, "s1")
+			for _, ids := range updated {
+				source.Exec("SELECT bucketshift.enter($1); UPDATE log SET n = 1 WHERE bucket = $1 AND id BETWEEN $2 AND $3", bucket, ids[0], ids[1])
+				target.Await("the update to arrive", "SELECT n = 1 FROM log WHERE bucket = $1 AND id = $2", bucket, ids[1])
+			}
+			c.Must("cutover", bucket)
+			move.Wait().Expect(refusal.Done)
+		})
+	}
+	idle, written := reads("43"), reads("42", [2]int{1, change.KeysPerPage + 1000}, [2]int{rows / 2, rows / 2})
+	if idle == 0 || written-idle > rows/2 {
+		t.Errorf("the source has read %d rows for an idle move, and %d with the updates", idle, written)
+	}
+	c.Must("cleanup", bucket, "--now") // which refuses if a digest is out of date
+	wantRows(t, target.Query("SELECT count(*), sum(n) FROM log WHERE bucket = 42"), []string{fmt.Sprintf("%d|%d", rows, change.KeysPerPage+1001)})
 }
 
 func TestSlotLostEarlyLeavesTheRestToCOPY(t *testing.T) {

@@ -49,7 +49,7 @@ func TestSmallMoveTakesFewRoundTrips(t *testing.T) {
 	wantRows(t, manyRows(c.DB("s1"), tables, 43), manyRows(c.DB("s0"), tables, 43))
 }
 
-// Small tables share a transaction, unless their rows turn out to be large.
+// Small tables share a transaction, even if their rows turn out to be large.
 func TestSmallTablesAreCopiedTogether(t *testing.T) {
 	t.Parallel()
 	d := database{config: "max_pause = \"60s\"\n"}
@@ -60,13 +60,13 @@ func TestSmallTablesAreCopiedTogether(t *testing.T) {
 		reads = append(reads, fmt.Sprintf("SELECT %[1]d, id, md5(body::text) FROM t%[1]d;", i))
 	}
 	c := d.start(t)
-	for bucket, transactions := range map[string]int64{"42": 1, "43": 3} {
+	for _, bucket := range []string{"42", "43"} {
 		c.Move(bucket, "s1")
 		got := c.DB("s1").Int(`
 			SELECT count(DISTINCT xmin::text) FROM (
 			  SELECT xmin, bucket FROM t0 UNION ALL SELECT xmin, bucket FROM t1 UNION ALL SELECT xmin, bucket FROM t2) t WHERE bucket = ` + bucket)
-		if got != transactions {
-			t.Errorf("bucket %s was written by %d transactions, want %d", bucket, got, transactions)
+		if got != 1 {
+			t.Errorf("bucket %s was written by %d transactions", bucket, got)
 		}
 	}
 	wantRows(t, c.DB("s1").Query(strings.Join(reads, "")), c.DB("s0").Query(strings.Join(reads, "")))

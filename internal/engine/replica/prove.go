@@ -98,7 +98,7 @@ func (r *Replica) Compare(ctx context.Context, all bool) (p Proof, err error) {
 			r.tables.InvalidateAll()
 		}
 		r.tracking, chunks = true, r.tables.Chunks(tablesync.Unproven)
-		r.digests.begin()
+		r.digests.begin(!r.cfg.Scope.Many())
 	})
 	if err != nil {
 		return p, err

@@ -203,7 +203,10 @@ func (r *Replica) keepUp(ctx context.Context) error {
 	if err == nil && r.deferred.keys >= change.KeysPerPage { // fewer can wait for the end of the copy
 		_, err = r.probeDeferred(ctx)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return r.locateChanges(ctx, change.KeysPerPage)
 }
 
 // Provable is false while a table refers to one that has been suspended. The attempt ends when that is over.
