@@ -61,6 +61,7 @@ func (a app) direct(ctx context.Context, _ int64, work func(pgx.Tx) error) error
 
 // measureHeld shows what it pays while the target is kept in sync.
 func measureHeld(ctx context.Context, l *lab, out *section) error {
+	l = l.forFreshSites()
 	out.Method = fmt.Sprintf("The narrow table, fresh each time. 16 writers update %s rows flat out for %s, while a move is held in sync.",
 		humanize.Comma(l.SmallRows), l.Window/2)
 	return out.inTurns(l.Rounds, []contender{unguarded, ours, triggers, native}, func(who contender) error {
@@ -71,6 +72,13 @@ func measureHeld(ctx context.Context, l *lab, out *section) error {
 		}
 		return l.whileInSync(ctx, who, out)
 	})
+}
+
+// forFreshSites lengthens the samples, since each begins with new connections, and a short one would mostly time their warming up.
+func (l *lab) forFreshSites() *lab {
+	longer := *l
+	longer.Window *= 4
+	return &longer
 }
 
 // whileInSync takes one sample of a design's writers while it holds a move.

@@ -35,9 +35,9 @@ func measurePinned(ctx context.Context, l *lab, out *section) (err error) {
 	if len(all) < 2 {
 		return nil
 	}
+	own := l.forFreshSites()
 	out.Method = fmt.Sprintf("The narrow table, fresh each time. 16 writers update %s rows flat out for %s, while a move is held in sync. "+
-		"The source and the writers share one core, and the target and whatever applies the changes have the rest.", humanize.Comma(l.SmallRows), l.Window/2)
-	own := *l
+		"The source and the writers share one core, and the target and whatever applies the changes have the rest.", humanize.Comma(l.SmallRows), own.Window/2)
 	own.local, own.env, own.moverCores = true, localpg.Environ(), all[1:]
 	for i, where := range []cores{all[:1], own.moverCores} {
 		var server *localpg.Server
