@@ -131,7 +131,7 @@ func TestCatalogIsCorrectedFromTheGuards(t *testing.T) {
 	r := newRig(t, longPause, ownCatalog)
 	// As if restored from a backup that is older than every move.
 	forget := func() {
-		r.DB("catalog").Exec(`TRUNCATE bucketshift.move RESTART IDENTITY CASCADE;
+		r.DB("catalog").Exec(`TRUNCATE bucketshift.move, bucketshift.copy RESTART IDENTITY CASCADE;
 			UPDATE bucketshift.route SET shard = 's0', epoch = 1, state = 'ACTIVE', target = NULL WHERE bucket = '42'`)
 	}
 	owner := "s0"

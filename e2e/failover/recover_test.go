@@ -171,9 +171,19 @@ func TestRecoverClosesOnlyTheKeysThatHaveLeft(t *testing.T) {
 	r.Must("recover", "..").Expect(refusal.Done, "nothing to recover")
 	r.wantOwner("s0", "9", "20")
 	r.wantOwner("s1", "10", "19")
+	if got := r.DB("s0").Value("SELECT (SELECT count(*) FROM bucketshift.move), count(*) FROM bucketshift.copy"); got != "0|2" {
+		t.Errorf("the catalog has %s moves and copies", got)
+	}
 	r.Run("cleanup", "10..20", "--now").Expect(refusal.Refused, "may have accepted writes")
-	r.Must("cleanup", "10..20", "--now", "--force")
-	r.wantItems("s0", 0, "10", "19")
+	r.Must("cleanup", "10..15", "--now", "--force")
+	r.wantItems("s0", 0, "10")
 	r.wantItems("s0", seedRows, "9", "20")
 	r.wantItems("s1", seedRows, "10", "19")
+
+	r.Run("rollback", "15..20").Expect(refusal.Refused, "no cutover to roll back")
+	r.Must("move", "15..20", "--to", "s0", "--force")
+	r.wantOwner("s0", "19")
+	if got := r.DB("s0").Value("SELECT string_agg(bucket || ' on ' || shard, ', ') FROM bucketshift.copy"); got != "15..20 on s1" {
+		t.Errorf("the catalog has the copies %s", got)
+	}
 }

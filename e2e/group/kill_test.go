@@ -100,7 +100,7 @@ func TestCatalogLearnsOfAGroupFromTheGuards(t *testing.T) {
 }
 
 func (c *crowd) loseCatalog() {
-	c.DB("catalog").Exec("TRUNCATE bucketshift.move RESTART IDENTITY CASCADE")
+	c.DB("catalog").Exec("TRUNCATE bucketshift.move, bucketshift.copy RESTART IDENTITY CASCADE")
 }
 
 func TestCommandForOneBucketRestoresItsWholeGroup(t *testing.T) {

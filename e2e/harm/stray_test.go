@@ -99,7 +99,7 @@ func TestServeKeepsAStrayWriteOfAReversibleWindow(t *testing.T) {
 	c.StartMove(bucket, "s1", pgtest.Flags("--reversible"))
 	c.AwaitWayBack(bucket, "s0")
 	c.DB("s0").Exec(strayWrites["insert"])
-	c.DB("catalog").Exec(`UPDATE bucketshift.move SET cutover_at = cutover_at - interval '1h', expires_at = expires_at - interval '1h'`)
+	c.DB("catalog").Exec(`UPDATE bucketshift.copy SET cutover_at = cutover_at - interval '1h'; UPDATE bucketshift.move SET expires_at = expires_at - interval '1h'`)
 	pgtest.Eventually(t, "serve to refuse the cleanup", func() bool {
 		refused := slices.ContainsFunc(c.Status().Moves, func(m pgtest.Move) bool {
 			return m.Source == "s0" && strings.Contains(string(m.Error), "--force")

@@ -25,6 +25,11 @@ func TestHalfOfAMovedIntervalComesBackBeforeItsCleanup(t *testing.T) {
 	r.Must("rollback", "400000..600000") // it never goes forward again
 	r.want("..200000 s0, 200000..400000 s1, 400000..600000 s0, 600000.. s0")
 
+	if moves := r.DB("s0").Value("SELECT string_agg(bucket || ' ' || phase, ', ' ORDER BY id) FROM bucketshift.move"); moves != "200000..600000 done, 400000..600000 moved" {
+		t.Errorf("the catalog has the moves %q", moves)
+	}
+	r.Run("cleanup", "200000..400000").Expect(refusal.Refused, "keep_source keeps")
+	r.Must("cleanup", "200000..400000", "--now")
 	r.Must("cleanup", "200000..400000", "--now")
 	if left := r.DB("s0").Value("SELECT count(*) FROM items WHERE item_id >= 200000 AND item_id < 400000"); left != "0" {
 		t.Errorf("s0 still has %s rows of the half that stayed away", left)
@@ -65,6 +70,8 @@ func TestACutKeepsAStrayWriteAndLosesNoOldCopy(t *testing.T) {
 	move.Release(hook.Recut)
 	move.Wait().Expect(refusal.Done)
 	r.Run("cleanup", "200000..400000", "--now").Expect(refusal.Refused, "may hold a write")
+	r.Run("status").Expect(refusal.Done, "the old copy of bucket 200000..400000 on s0 may hold a write")
+	r.Run("verify", "200000..400000").Expect(refusal.Differ, "300001")
 	r.Run("move", "200000..250000", "--to", "s0").Expect(refusal.Refused, "may hold a write")
 	r.Must("move", "200000..250000", "--to", "s0", "--force")
 	r.Run("cleanup", "250000..400000", "--now").Expect(refusal.Refused, "may hold a write")

@@ -33,7 +33,7 @@ func TestRandomSplitsMergesAndMovesKeepEveryKey(t *testing.T) {
 			}
 			// Either any interval, or one that has left an old copy.
 			moved := func() string {
-				kept := r.DB("catalog").Query("SELECT bucket FROM bucketshift.move WHERE phase = 'moved' ORDER BY id")
+				kept := r.DB("catalog").Query("SELECT bucket FROM bucketshift.copy ORDER BY group_id, bucket")
 				if len(kept) == 0 || dice.IntN(3) == 0 {
 					return interval()
 				}

@@ -147,3 +147,24 @@ func TestAnIntervalRollsBackOnlyTheKeysThatHaveNotMovedOn(t *testing.T) {
 	c.Must("move", "100000..", "--to", "s0")
 	s.scope(order{"rollback", group, 0}, "")
 }
+
+func TestThePieceOfACutCopyIsDeletedThroughItsGroupOrItsShard(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Keyed(t, keyspace.ByRange, pgtest.Options{Shards: []string{"s0", "s1"}, Config: settings})
+	c.Must("move", "..300000", "--to", "s1")
+	_, group := latest(c, "..300000")
+	c.Must("move", "100000..200000", "--to", "s0")
+	c.DB("s0").Exec(`INSERT INTO items VALUES (200001, 7, 1)`) // it skips the guard
+	s := serve(t, c)
+
+	s.post("/api/act", s.scope(order{"cleanup", group, 0}, `, "now": true`, "..100000", "200000..300000")).expect(http.StatusAccepted, `"touched":1`, "may hold a write")
+	s.scrape().want("refused_cleanups", 1)
+	s.get("/api/status").expect(http.StatusOK, `"refused":1`)
+	s.post("/api/act", s.scope(order{"verify", group, 0}, "", "200000..300000")).expect(http.StatusAccepted, "200001")
+	s.scope(order{"force_cleanup", group, 0}, "", "200000..300000")
+	scope := decode[struct{ ID string }](s.get("/api/scope?action=force_cleanup&shard=s0"))
+	s.post("/api/act", fmt.Sprintf(`{"action": "force_cleanup", "shard": "s0", "scope": %q}`, scope.ID)).expect(http.StatusAccepted, `"touched":1`)
+	if left := c.DB("s0").Int(`SELECT count(*) FROM items WHERE item_id < 100000 OR item_id >= 200000 AND item_id < 300000`); left > 0 {
+		t.Errorf("the pieces have %d rows left", left)
+	}
+}

@@ -165,7 +165,7 @@ func TestOldCopiesGoAfterKeepSource(t *testing.T) {
 	t.Parallel()
 	c := twoShards(t, `keep_source = "1h"`)
 	expire := func(bucket string) {
-		c.DB("catalog").Exec(`UPDATE bucketshift.move SET cutover_at = cutover_at - interval '1h' WHERE bucket = $1`, bucket)
+		c.DB("catalog").Exec(`UPDATE bucketshift.copy SET cutover_at = cutover_at - interval '1h' WHERE bucket = $1`, bucket)
 	}
 	c.Move("42", "s1")
 	c.Move("7", "s1")
@@ -200,7 +200,7 @@ func TestAReversibleMoveIsKeptInSyncAndThenCleanedUp(t *testing.T) {
 	ledger := writers.Stop()
 	pgtest.Eventually(t, "the old copy to have every write", func() bool { return ledger.Diff(c.Rows("s0", "42")) == "" })
 
-	c.DB("catalog").Exec(`UPDATE bucketshift.move SET cutover_at = cutover_at - interval '1h', expires_at = expires_at - interval '1h'`)
+	c.DB("catalog").Exec(`UPDATE bucketshift.copy SET cutover_at = cutover_at - interval '1h'; UPDATE bucketshift.move SET expires_at = expires_at - interval '1h'`)
 	s.awaitLog("the old copy on s0 is deleted")
 	if left := len(c.Rows("s0", "42").Items); left > 0 {
 		t.Errorf("%d rows are left", left)

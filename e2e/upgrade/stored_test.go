@@ -189,7 +189,7 @@ func serveThroughInit(r *rig) {
 	r.awaitReady("42", "s1")
 	r.upgrade()
 	r.Must("move", "7", "--to", "s1", "--detach")
-	pgtest.Eventually(r.t, "the released serve to try the new move", func() bool { return strings.Contains(serve.Stderr(), "bucket=7") })
+	pgtest.Eventually(r.t, "the released serve to fail at reading moves", func() bool { return strings.Contains(serve.Stderr(), "looking for moves: ERROR") })
 	r.awaitCommit()
 	serve.Kill()
 	if copied := len(r.Rows("s1", "7").Items); copied > 0 || r.Status().Route("7").Shard != "s0" {

@@ -10,6 +10,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster/home"
 	"github.com/bucketshift/bucketshift/internal/config"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Status is what status prints.
@@ -43,8 +44,8 @@ func (s Status) Busy() error {
 	return nil
 }
 
-// Limits on how many ended groups, and how many copies that a cancel has kept, a status lists.
-const endedGroups, keptCopies = 10, 20
+// Limits on how many ended groups, and how many copies that wait for a person, a status lists.
+const endedGroups, warnedCopies = 10, 20
 
 // Status reads the catalog, for one bucket with its history or with nil for all. It asks
 // the source of each move that nobody drives what that costs. Call Reconcile first to be sure of the routes.
@@ -68,15 +69,11 @@ func (c *Cluster) Status(ctx context.Context, bucket *string) (Status, error) {
 	if err != nil {
 		return s, err
 	}
-	kept, err := c.Catalog.KeptByCancel(ctx, bucket, keptCopies)
+	copies, err := c.Catalog.Unnoticed(ctx, bucket, warnedCopies)
 	if err != nil {
 		return s, err
 	}
-	for _, m := range kept {
-		s.Warnings = append(s.Warnings, fmt.Sprintf(
-			"cancel has kept the copy of bucket %s on %s, which may hold a write that the owner lacks; run: bucketshift verify %[1]s, and then: bucketshift cleanup %[1]s",
-			refusal.Arg(m.Bucket), m.Target))
-	}
+	s.Warnings = append(s.Warnings, seq.Map(copies, copyWarning)...)
 	warned := map[int64]*catalog.Move{}
 	for i := range s.Moves {
 		m := &s.Moves[i]
@@ -104,6 +101,15 @@ func (c *Cluster) Status(ctx context.Context, bucket *string) (Status, error) {
 		s.Warnings = append(s.Warnings, "moves are queued and no process is running them; run: bucketshift serve")
 	}
 	return s, nil
+}
+
+func copyWarning(c catalog.Copy) string {
+	if c.CutOver() {
+		return c.Failure.Problem + "; " + c.Failure.Remedy
+	}
+	return fmt.Sprintf(
+		"cancel has kept the copy of bucket %s on %s, which may hold a write that the owner lacks; run: bucketshift verify %[1]s, and then: bucketshift cleanup %[1]s",
+		refusal.Arg(c.Bucket), c.Shard)
 }
 
 func (c *Cluster) undriven(ctx context.Context, m *catalog.Move) string {

@@ -6,9 +6,35 @@ CREATE TABLE bucketshift.vacated (only_row boolean PRIMARY KEY DEFAULT true CHEC
 INSERT INTO bucketshift.vacated SELECT WHERE EXISTS (
   SELECT FROM bucketshift.guard g WHERE state = 'MOVED' AND move_id > 0 AND NOT EXISTS (SELECT FROM bucketshift.old_copy o WHERE o.bucket = g.bucket));
 
--- In the catalog: a copy that a cancel had kept is gone once a later move has brought the bucket to that shard.
-UPDATE bucketshift.move m SET progress = progress - 'copy_kept' WHERE progress ? 'copy_kept' AND EXISTS (
-  SELECT FROM bucketshift.move later WHERE later.bucket = m.bucket AND later.target = m.target AND later.group_id > m.group_id AND later.cutover_at IS NOT NULL);
+-- In the catalog: a bucket's rows on a shard that does not own them. It follows the shards' old_copy, as route follows their guards.
+-- A move with the same bucket and group has left the copy. There is none for one that recover has closed, or that was cut out of another.
+CREATE TABLE bucketshift.copy (
+  bucket      text COLLATE "C",
+  group_id    bigint,           -- move_id in the shard's old_copy
+  shard       text NOT NULL,
+  peer        text NOT NULL,    -- the owner, when the copy was listed
+  rows        bigint NOT NULL,
+  cutover_at  timestamptz,      -- keep_source counts from then; NULL if a cancel has kept the copy
+  failure     jsonb,            -- why its cleanup was refused
+  driver      text,             -- these four are its cleanup's
+  driver_pid  integer,
+  heartbeat   timestamptz,
+  waiting_for text,
+  PRIMARY KEY (bucket, group_id)
+);
+CREATE INDEX copy_due ON bucketshift.copy (cutover_at);
+-- A copy that a cancel had kept is gone once a later move has brought the bucket to that shard.
+INSERT INTO bucketshift.copy (bucket, group_id, shard, peer, rows, cutover_at, failure)
+  SELECT bucket, group_id, CASE phase WHEN 'moved' THEN source ELSE target END, CASE phase WHEN 'moved' THEN target ELSE source END,
+         coalesce((progress ->> 'rows_total')::bigint, 0), cutover_at, failure
+    FROM bucketshift.move m
+   WHERE NOT live AND (phase = 'moved' OR phase = 'cancelled' AND progress ? 'copy_kept' AND NOT EXISTS (
+     SELECT FROM bucketshift.move later WHERE later.bucket = m.bucket AND later.target = m.target AND later.group_id > m.group_id AND later.cutover_at IS NOT NULL))
+  ON CONFLICT DO NOTHING;
+UPDATE bucketshift.move SET failure = NULL WHERE phase = 'moved' AND NOT live AND failure IS NOT NULL;
+UPDATE bucketshift.move SET progress = progress - '{copy_kept,cut}'::text[] WHERE progress ?| '{copy_kept,cut}';
+ALTER TABLE bucketshift.move DROP driver, DROP driver_pid;
+DROP INDEX bucketshift.move_kept;
 
 -- The physical slots that a standby has streamed from, so that a standby which has gone is not waited for under two names.
 ALTER TABLE bucketshift.standby_seen ADD COLUMN slots text[] NOT NULL DEFAULT '{}';
@@ -84,7 +110,7 @@ ANALYZE bucketshift.signing; -- autovacuum never would, and the guard would then
 -- A rebalance is a label on its moves, which say how its steps stand. A step stores an outcome only where it has had no move.
 UPDATE bucketshift.step s SET move_id = (SELECT id FROM bucketshift.move m WHERE live AND (m.bucket, m.target) = (s.bucket, s.target))
  WHERE state = 'moving' AND move_id IS NULL;
-UPDATE bucketshift.move m SET options = options || jsonb_build_object('run', run_id), driver = NULL FROM bucketshift.step WHERE m.id = move_id;
+UPDATE bucketshift.move m SET options = options || jsonb_build_object('run', run_id) FROM bucketshift.step WHERE m.id = move_id;
 UPDATE bucketshift.step SET state = 'pending' WHERE state = 'moving';
 ALTER TABLE bucketshift.step DROP move_id;
 UPDATE bucketshift.run SET seen = NULL;

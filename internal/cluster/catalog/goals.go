@@ -93,16 +93,6 @@ func (c *Catalog) AskVerify(ctx context.Context, moves []Move, repair bool) ([]M
 	})
 }
 
-// queueDone records that a shard no longer keeps the old copies that these moves, or earlier moves of their buckets, have left.
-func queueDone(batch *pgx.Batch, moves []Move, shard, why string) {
-	batch.Queue(`
-		WITH done AS (UPDATE bucketshift.move m SET phase = 'done', failure = NULL, driver_pid = NULL FROM unnest($1::text[], $3::bigint[]) d(bucket, up_to)
-		               WHERE m.bucket = d.bucket AND source = $2 AND group_id <= up_to AND phase = 'moved' AND NOT live RETURNING id),
-		     kept AS (UPDATE bucketshift.move m SET progress = progress - 'copy_kept' FROM unnest($1::text[], $3::bigint[]) d(bucket, up_to)
-		               WHERE m.bucket = d.bucket AND target = $2 AND group_id <= up_to AND `+keptByCancel+`)
-		INSERT INTO bucketshift.event (move_id, text) SELECT id, 'done: ' || $4 FROM done`, Buckets(moves), shard, groupsOf(moves), why)
-}
-
 // GroupIDs lists the groups of some moves, each once.
 func GroupIDs(moves []Move) []int64 { return seq.Distinct(groupsOf(moves)) }
 

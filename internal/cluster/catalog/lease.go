@@ -224,7 +224,8 @@ func (l *Lease) Finish(moves []Move, rows map[string]int64, keepSource time.Dura
 		var back []Move
 		batch.BeginTx(pgx.TxOptions{})
 		each(moves, edit{event: "finished; the old copy is kept", set: "live = false, failure = NULL, goal = 'cutover', " + ownProgress, args: []any{own}}).queue(&batch)
-		queueDone(&batch, moves, moves[0].Target, "the bucket has moved back onto the old copy")
+		queueLeft(&batch, IDs(moves), false)
+		queueGone(&batch, Keys(moves), moves[0].Target, "the bucket has moved back onto the old copy")
 		queueMoves(&batch, &back, `WHERE m.id = ANY ($1) AND m.options @> '{"reversible": true}' ORDER BY m.id`, IDs(moves))
 		results := l.conn.SendBatch(ctx, &batch)
 		tx := results.Tx()
@@ -252,14 +253,10 @@ func (l *Lease) Finish(moves []Move, rows map[string]int64, keepSource time.Dura
 
 // End closes moves that will not be driven again: they are cancelled, unless they were cut over. kept says that rows stay on their target.
 func (l *Lease) End(moves []Move, why string, kept bool) error {
-	type ending struct {
-		CopyKept bool `json:"copy_kept,omitempty"`
-	}
-	progress := map[string]ending{}
-	for _, m := range moves {
-		progress[m.Bucket] = ending{kept}
-	}
-	return l.send(each(moves, edit{
-		event: why, set: "live = false, phase = CASE WHEN cutover_at IS NULL THEN 'cancelled' ELSE phase END, " + ownProgress, args: []any{progress},
-	}).queue)
+	return l.send(func(batch *pgx.Batch) {
+		each(moves, edit{
+			event: why, set: "live = false, phase = CASE WHEN cutover_at IS NULL THEN 'cancelled' ELSE phase END, " + ownProgress, args: []any{"{}"},
+		}).queue(batch)
+		queueLeft(batch, IDs(moves), kept)
+	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 // Member has the fields of a move that decide what can be done with it.
@@ -42,7 +43,8 @@ func (m Member) Move() Move {
 	return Move{ID: m.ID, Group: m.Group, Bucket: m.Bucket, Source: m.Source, Target: m.Target, Phase: m.Phase, Goal: m.Goal, Live: m.Live, Progress: Progress{CopyKept: m.CopyKept}}
 }
 
-// Selection picks the moves of some groups, or else those that have left a copy on a shard.
+// Selection picks the moves of some groups, with the pieces of their old copies, or else the copies on a shard.
+// A copy that has no move has the id 0.
 type Selection struct {
 	Groups []int64
 	Move   int64 // only this one of them, unless it is 0
@@ -52,27 +54,41 @@ type Selection struct {
 
 // Select reads moves, in the order of their ids.
 func (c *Catalog) Select(ctx context.Context, s Selection) ([]Member, error) {
-	where, key := `m.group_id = ANY ($1::bigint[])`, any(s.Groups)
 	if s.Shard != "" {
-		where, key = `NOT m.live AND `+leftCopy+` AND `+leftOn+` = $1`, s.Shard
+		copies, err := c.Copies(ctx, Which{Shard: s.Shard, Move: s.Move})
+		return seq.Map(copies, Copy.asMember), err
 	}
-	return pg.Rows[Member](ctx, c.querier(), `
+	members, err := pg.Rows[Member](ctx, c.querier(), `
 		WITH judged AS (
-		  SELECT m.*, NOT m.live AND EXISTS (
+		  SELECT m.id, m.group_id, m.bucket, source, target, phase, goal, live, stopped, paused, is_rollback, expires_at IS NOT NULL AS way_back,
+		         `+keptByCancel+` AS kept, coalesce(c.failure, m.failure) AS failure, NOT m.live AND EXISTS (
 		           SELECT FROM bucketshift.move later
 		            WHERE later.bucket = m.bucket AND later.group_id > m.group_id AND (later.phase <> 'cancelled' OR m.phase = 'cancelled')) AS superseded,
-		         NOT m.live AND EXISTS (
-		           SELECT FROM bucketshift.move back
-		            WHERE back.bucket = m.bucket AND back.live AND (back.expires_at IS NOT NULL OR back.target = `+leftOn+`)) AS returns
-		    FROM bucketshift.move m WHERE `+where+` AND $2::bigint IN (0, m.id)),
+		         `+returning+` AS returns
+		    FROM bucketshift.move m LEFT JOIN bucketshift.copy c ON `+sameKey+` WHERE m.group_id = ANY ($1::bigint[]) AND $2::bigint IN (0, m.id)),
 		kind AS (
-		  SELECT min(id) AS id, superseded, returns, count(*) AS n, (array_agg(bucket ORDER BY id))[:5] AS names, count(DISTINCT failure ->> 'problem') AS causes
+		  SELECT min(id) AS id, count(*) AS n, (array_agg(bucket ORDER BY id))[:5] AS names, count(DISTINCT failure ->> 'problem') AS causes
 		    FROM judged
-		   GROUP BY CASE WHEN NOT $3::boolean THEN id END, group_id, phase, goal, live, stopped, paused, expires_at IS NULL, progress ? 'copy_kept',
+		   GROUP BY CASE WHEN NOT $3::boolean THEN id END, group_id, phase, goal, live, stopped, paused, way_back, kept,
 		            failure IS NULL, failure ->> 'option', superseded, returns)
-		SELECT id, group_id, bucket, source, target, phase, goal, live, stopped, paused, is_rollback, expires_at IS NOT NULL, progress ? 'copy_kept', failure,
-		       superseded, returns, n, names, causes
-		  FROM kind JOIN bucketshift.move USING (id) ORDER BY id`, key, s.Move, s.Summed)
+		SELECT * FROM judged JOIN kind USING (id) ORDER BY id`, s.Groups, s.Move, s.Summed)
+	if err != nil || s.Move != 0 || !c.Space.Intervals() {
+		return members, err
+	}
+	pieces, err := pg.Rows[Copy](ctx, c.querier(), selectCopies+`WHERE m.id IS NULL AND c.group_id = ANY ($1)`+oldestFirst, s.Groups)
+	for _, piece := range seq.Map(pieces, Copy.asMember) {
+		piece.Rollback = seq.Find(members, func(m Member) bool { return m.Group == piece.Group }).Rollback
+		members = append(members, piece)
+	}
+	return members, err
+}
+
+func (c Copy) asMember() Member {
+	m := c.AsMove()
+	return Member{
+		ID: m.ID, Group: m.Group, Bucket: m.Bucket, Source: m.Source, Target: m.Target, Phase: m.Phase, Goal: m.Goal,
+		CopyKept: m.CopyKept, Failure: c.Failure, Returning: c.Returning, Count: 1, Names: []string{c.Bucket},
+	}
 }
 
 // Tally reads a group's tally. That is empty if the group has been joined with another.
@@ -108,7 +124,7 @@ func (c *Catalog) WithGroup(ctx context.Context, group int64, work func(*Catalog
 func (c *Catalog) EndedGroups(ctx context.Context, n int) ([]Group, error) {
 	return c.groups(ctx, `
 		WHERE NOT live AND id IN ((SELECT id FROM bucketshift.move_group WHERE NOT live ORDER BY ended_at DESC NULLS LAST, id DESC LIMIT $1)
-		                UNION ALL (SELECT DISTINCT group_id FROM bucketshift.move m WHERE `+refusedCopy+` ORDER BY 1 LIMIT $1))
+		                UNION ALL (SELECT DISTINCT group_id FROM bucketshift.copy c WHERE `+needsPerson+` ORDER BY 1 LIMIT $1))
 		ORDER BY ended_at DESC NULLS LAST, id DESC`, n)
 }
 

@@ -154,6 +154,23 @@ type Move struct {
 	VerifyAsked, RepairAsked, VerifyAnswered int64 `json:"-"`
 }
 
+// Key is how the shards know a move, and a copy.
+type Key struct {
+	Group  int64
+	Bucket string
+}
+
+func (k Key) key() Key  { return k }
+func (m Move) key() Key { return Key{m.Group, m.Bucket} }
+
+// Keys lists the keys of moves or copies.
+func Keys[T interface{ key() Key }](items []T) []Key { return seq.Map(items, T.key) }
+
+// columns has the keys as two arrays, for unnest.
+func columns(keys []Key) (groups []int64, buckets []string) {
+	return seq.Map(keys, func(k Key) int64 { return k.Group }), seq.Map(keys, func(k Key) string { return k.Bucket })
+}
+
 // CutOver reports whether the commit point is known to have passed.
 func (m Move) CutOver() bool { return m.Phase == Moved || m.Phase == Done }
 
@@ -185,6 +202,9 @@ func (m Move) WayBack() bool { return m.ExpiresAt != nil }
 
 // HasLeftover reports whether the move has left rows for cleanup.
 func (m Move) HasLeftover() bool { return m.Phase == Moved || m.Phase == Cancelled && m.CopyKept }
+
+// AtRest reports whether no stream keeps the move's second copy current, because it was cut over or a cancel has kept that copy.
+func (m Move) AtRest() bool { return m.CutOver() || m.HasLeftover() }
 
 // Left names the shard on which an ended move may have left a copy: the source after a cutover, and otherwise the target.
 func (m Move) Left() string {

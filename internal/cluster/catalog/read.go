@@ -44,16 +44,20 @@ func (c *Catalog) Ping(ctx context.Context) error {
 const (
 	withHolders = `WITH holder AS (SELECT pid, application_name FROM pg_stat_get_activity(NULL) WHERE application_name LIKE 'bucketshift %')`
 	groupDriver = `CASE WHEN (g.driver_pid, '` + leaseName + `' || g.id) IN (TABLE holder) THEN json_build_object('process', g.driver, 'heartbeat', g.heartbeat) END`
-	cleaner     = `CASE WHEN (m.driver_pid, '` + cleaningName + `') IN (TABLE holder) THEN json_build_object('process', m.driver, 'heartbeat', m.heartbeat) END`
+	cleaner     = `CASE WHEN (c.driver_pid, '` + cleaningName + `') IN (TABLE holder) THEN json_build_object('process', c.driver, 'heartbeat', c.heartbeat) END`
 	several     = `(g.tally -> 'buckets' <> '1')`
 )
 
+// A move that has ended shows the state of the copy that it has left.
+const keptByCancel = `(m.phase = 'cancelled' AND c.bucket IS NOT NULL)`
+
 const selectMoves = withHolders + `
 	SELECT m.id, m.group_id, coalesce((g.tally ->> 'buckets')::int, 1), m.bucket, m.source, m.target, m.phase, m.goal, m.live, m.paused, m.is_rollback, m.pause_ms,
-	       CASE WHEN m.live THEN g.progress ELSE m.progress END, CASE WHEN m.live THEN ` + groupDriver + ` ELSE ` + cleaner + ` END,
-	       m.created_at, m.cutover_at, m.options, m.request, m.failure, m.stopped, m.admitted, m.expires_at, clock_timestamp(),
+	       CASE WHEN m.live THEN g.progress ELSE m.progress || jsonb_build_object('waiting_for', c.waiting_for, 'copy_kept', ` + keptByCancel + `) END,
+	       CASE WHEN m.live THEN ` + groupDriver + ` ELSE ` + cleaner + ` END,
+	       m.created_at, m.cutover_at, m.options, m.request, coalesce(c.failure, m.failure), m.stopped, m.admitted, m.expires_at, clock_timestamp(),
 	       m.verify_asked, m.repair_asked, m.verify_answered, g.ended_at
-	  FROM bucketshift.move m LEFT JOIN bucketshift.move_group g ON g.id = m.group_id `
+	  FROM bucketshift.move m LEFT JOIN bucketshift.move_group g ON g.id = m.group_id LEFT JOIN bucketshift.copy c ON ` + sameKey + ` `
 
 func scanMove(row pgx.CollectableRow) (m Move, err error) {
 	err = row.Scan(&m.ID, &m.Group, &m.GroupSize, &m.Bucket, &m.Source, &m.Target, &m.Phase, &m.Goal, &m.Live, &m.Paused, &m.Rollback, &m.PauseMS, &m.Progress,
@@ -89,6 +93,14 @@ func readMoves(ctx context.Context, q pg.Querier, where string, args ...any) ([]
 func queueMoves(batch *pgx.Batch, moves *[]Move, where string, args ...any) {
 	batch.Queue(selectMoves+where, args...).Query(func(rows pgx.Rows) (err error) {
 		*moves, err = pgx.CollectRows(rows, scanMove)
+		return err
+	})
+}
+
+// queueRows is pg.Rows for a batch.
+func queueRows[T any](batch *pgx.Batch, into *[]T, sql string, args ...any) {
+	batch.Queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
+		*into, err = pgx.CollectRows(rows, pgx.RowToStructByPos[T])
 		return err
 	})
 }
@@ -132,13 +144,13 @@ func (c *Catalog) Moves(ctx context.Context, bucket *string) ([]Move, error) {
 }
 
 // Past lists, oldest first, the moves of buckets that a command may have to know of: those that
-// are live or have left a copy, and the latest one, with and without the ways back and the cancelled ones.
+// are live or have left an old copy, and the latest one, with and without the ways back and the cancelled ones.
 func (c *Catalog) Past(ctx context.Context, buckets []string) ([]Move, error) {
 	return c.moves(ctx, `
 		WHERE m.id IN (
 		  SELECT id FROM (SELECT *, row_number() OVER (PARTITION BY bucket, cutover_at IS NULL, expires_at IS NULL ORDER BY group_id DESC) AS age
 		                    FROM bucketshift.move WHERE bucket = ANY ($1)) past
-		   WHERE age = 1 OR live OR phase = 'moved' OR progress ? 'copy_kept')
+		   WHERE age = 1 OR live OR phase = 'moved')
 		ORDER BY m.group_id, m.id`, buckets)
 }
 

@@ -5,18 +5,44 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-// Difference is what the shards show, and the catalog may lack.
+// Recorded is what the catalog had at one time, before the guards were read.
+type Recorded struct {
+	Routes []Route
+	Copies []Listed
+	At     time.Time
+}
+
+// Listed is where the catalog has a copy.
+type Listed struct {
+	Key
+	Shard string
+}
+
+// Recorded reads one bucket, or with nil all, in one round trip.
+func (c *Catalog) Recorded(ctx context.Context, bucket *string) (r Recorded, err error) {
+	var batch pgx.Batch
+	batch.Queue(`SELECT now()`).QueryRow(func(row pgx.Row) error { return row.Scan(&r.At) })
+	queueRows(&batch, &r.Routes, c.selectRoutes(), bucket)
+	queueRows(&batch, &r.Copies, `SELECT group_id, bucket, shard FROM bucketshift.copy WHERE $1::text IS NULL OR bucket = $1`, bucket)
+	err = c.DB.SendBatch(ctx, &batch).Close()
+	return r, err
+}
+
+// Difference is what the shards show, and the catalog lacked at some time.
 type Difference struct {
+	At     time.Time
 	Routes []Correction
-	Moves  []Move // all that the guards know
-	// Cut is the moves whose copies a move back has cut into other intervals. Whole is those that a later cut has joined again.
-	Cut, Whole []int64
+	Moves  []Move           // all that the guards know, whether the catalog has them or not
+	Found  []Copy           // that were not listed
+	Cut    map[string][]Key // by shard, the listed copies of intervals that have since been cut into others
 }
 
 // Correction replaces a route that the guards contradict. Seen is nil if there was none.
@@ -43,34 +69,56 @@ func (c *Catalog) Repair(ctx context.Context, d Difference) error {
 			UPDATE bucketshift.route SET shard = $2, epoch = $3, state = $4, target = $5 WHERE bucket = $1 AND shard = $6 AND epoch = $7 AND state = $8`,
 			r.Bucket, r.Shard, r.Epoch, r.State, r.Target, fix.Seen.Shard, fix.Seen.Epoch, fix.Seen.State)
 	}
-	if len(d.Cut)+len(d.Whole) > 0 {
-		batch.Queue(`
-			WITH changed AS (
-			  UPDATE bucketshift.move SET phase = CASE phase WHEN 'moved' THEN 'done' ELSE phase END, failure = NULL, progress = progress - 'copy_kept' || '{"cut": true}'
-			   WHERE id = ANY ($1) AND NOT progress ? 'cut' RETURNING id)
-			INSERT INTO bucketshift.event (move_id, text) SELECT id, 'done: a move back has cut its copy into other intervals, which are listed by themselves' FROM changed`, d.Cut)
-		batch.Queue(`
-			UPDATE bucketshift.move SET phase = CASE phase WHEN 'done' THEN 'moved' ELSE phase END,
-			       progress = progress - 'cut' || CASE phase WHEN 'done' THEN '{}'::jsonb ELSE '{"copy_kept": true}' END
-			 WHERE id = ANY ($1) AND progress ? 'cut'`, d.Whole)
+	for shard, keys := range d.Cut {
+		queueGone(&batch, keys, shard, "its copy has been cut into other intervals, which cleanup takes by their own names")
 	}
-	if batch.Len() > 0 {
-		if err := c.DB.SendBatch(ctx, &batch).Close(); err != nil {
-			return err
-		}
+	// The moves come first, so that their copies find them.
+	if err := c.Restore(ctx, d.Moves); err != nil {
+		return err
 	}
-	return c.Restore(ctx, d.Moves)
+	if len(d.Found) > 0 {
+		queueFound(&batch, d.Found, d.At)
+	}
+	if batch.Len() == 0 {
+		return nil
+	}
+	return c.DB.SendBatch(ctx, &batch).Close()
 }
 
-// Restore takes moves that the guards know, and records any that the catalog has lost. Guards know a move by its group and its bucket.
+// raiseIDs makes new ids lie above $1, which a shard has seen.
+const raiseIDs = `SELECT setval('bucketshift.move_id_seq', $1) FROM bucketshift.move_id_seq WHERE last_value <= $1`
+
+// queueFound lists copies. It leaves out those of moves that had not ended at the time given: their drivers list what they leave.
+// The pieces of a cut interval keep the time of their group's cutover.
+func queueFound(batch *pgx.Batch, found []Copy, at time.Time) {
+	groups, buckets := columns(Keys(found))
+	batch.Queue(raiseIDs, slices.Max(groups))
+	batch.Queue(`
+		WITH c AS (
+		  INSERT INTO bucketshift.copy (group_id, bucket, shard, peer, rows, cutover_at)
+		  SELECT c.group_id, c.bucket, shard, peer, coalesce((m.progress ->> 'rows_total')::bigint, rows),
+		         CASE WHEN m.id IS NOT NULL THEN m.cutover_at ELSE coalesce((SELECT max(cutover_at) FROM bucketshift.move WHERE group_id = c.group_id), now()) END
+		    FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::bigint[]) c(group_id, bucket, shard, peer, rows)
+		    LEFT JOIN bucketshift.move m ON `+sameKey+`
+		   WHERE m.id IS NULL OR NOT m.live AND (m.heartbeat >= $6) IS NOT TRUE AND shard = `+leftOn+`
+		   ORDER BY c.bucket COLLATE "C", c.group_id ON CONFLICT DO NOTHING RETURNING group_id, bucket, shard),
+		back AS (UPDATE bucketshift.move m SET phase = CASE phase WHEN 'done' THEN 'moved' ELSE phase END FROM c WHERE `+sameKey+` RETURNING id, shard)
+		INSERT INTO bucketshift.event (move_id, text) SELECT id, 'recovered: ' || shard || ' has its copy, which waits for cleanup' FROM back`,
+		groups, buckets, seq.Map(found, func(c Copy) string { return c.Shard }), seq.Map(found, func(c Copy) string { return c.Peer }),
+		seq.Map(found, func(c Copy) int64 { return c.Rows }), at)
+}
+
+// Restore takes moves that the guards know, and records any that the catalog has lost. Guards know a move by its key.
+// An interval that an ended group lacks is a piece of one that it has moved, and no move.
 func (c *Catalog) Restore(ctx context.Context, moves []Move) error {
 	if len(moves) == 0 {
 		return nil
 	}
 	places, err := pg.Column[int](ctx, c.DB, `
-		SELECT n - 1 FROM unnest($1::bigint[], $2::text[]) WITH ORDINALITY k(group_id, bucket, n)
-		 WHERE NOT EXISTS (SELECT FROM bucketshift.move m WHERE m.bucket = k.bucket AND m.group_id = k.group_id) ORDER BY n`,
-		pgx.QueryExecModeExec, groupsOf(moves), Buckets(moves))
+		SELECT n - 1 FROM unnest($1::bigint[], $2::text[], $3::boolean[]) WITH ORDINALITY k(group_id, bucket, may_be_piece, n)
+		 WHERE NOT EXISTS (SELECT FROM bucketshift.move m WHERE m.bucket = k.bucket AND m.group_id = k.group_id)
+		   AND NOT EXISTS (SELECT FROM bucketshift.move m WHERE may_be_piece AND m.group_id = k.group_id AND NOT m.live) ORDER BY n`,
+		pgx.QueryExecModeExec, groupsOf(moves), Buckets(moves), seq.Map(moves, func(m Move) bool { return c.Space.Intervals() && !m.Live }))
 	lost := map[int64][]Move{}
 	for _, i := range places {
 		lost[moves[i].Group] = append(lost[moves[i].Group], moves[i])
@@ -100,7 +148,8 @@ func restore(ctx context.Context, tx pgx.Tx, moves []Move, highest int64) error 
 	}
 	var batch pgx.Batch
 	edit{of: ofMoves, ids: older, set: "live = false, phase = CASE WHEN cutover_at IS NULL THEN 'cancelled' ELSE 'moved' END"}.queue(&batch)
-	batch.Queue(`SELECT setval('bucketshift.move_id_seq', $1) FROM bucketshift.move_id_seq WHERE last_value <= $1`, highest)
+	queueLeft(&batch, older, false)
+	batch.Queue(raiseIDs, highest)
 	batch.Queue(`
 		WITH lost AS (
 		  SELECT bucket, bool_or(live) AS live, max(rows) AS rows, row_number() OVER () AS n FROM unnest($2::text[], $3::boolean[], $6::bigint[]) k(bucket, live, rows)
@@ -116,8 +165,7 @@ func restore(ctx context.Context, tx pgx.Tx, moves []Move, highest int64) error 
 	batch.Queue(`
 		INSERT INTO bucketshift.move_group AS g (id, source, target) SELECT id, $2, $3 FROM bucketshift.move WHERE id = $1
 		ON CONFLICT (id) DO UPDATE SET version = g.version + 1, gathers = false`, first.Group, first.Source, first.Target)
-	// An ended group keeps its tally, since the pieces of an old copy were never its members.
-	batch.Queue(`SELECT bucketshift.tally(id) FROM bucketshift.move_group WHERE id = $1 AND (live OR $2)`, first.Group, slices.Contains(live, true))
+	batch.Queue(`SELECT bucketshift.tally($1)`, first.Group)
 	return tx.SendBatch(ctx, &batch).Close()
 }
 
@@ -126,30 +174,14 @@ func (c *Catalog) MovedBuckets(ctx context.Context) ([]string, error) {
 	return pg.Column[string](ctx, c.DB, `SELECT DISTINCT bucket FROM bucketshift.move`)
 }
 
-// Leftover is the copy that a move has left on a shard.
-type Leftover struct {
-	Move, Group   int64
-	Bucket, Shard string
-	Cut           bool // into other intervals, which have moves of their own
-}
-
-// Leftovers lists the copies that wait for cleanup, or have been cut.
-func (c *Catalog) Leftovers(ctx context.Context) ([]Leftover, error) {
-	return pg.Rows[Leftover](ctx, c.DB, `
-		SELECT id, group_id, bucket, CASE WHEN cutover_at IS NULL THEN target ELSE source END, progress ? 'cut' FROM bucketshift.move
-		 WHERE NOT live AND (phase = 'moved' OR progress ?| '{copy_kept,cut}')`)
-}
-
-// Beyond finds moves, by group and bucket, that the catalog takes to be further than a shard shows: those
-// of busy that are cut over or have ended, and those of keeping that have ended and left no copy.
-func (c *Catalog) Beyond(ctx context.Context, busy, keeping []Move) ([]Move, error) {
-	if len(busy)+len(keeping) == 0 {
+// Beyond finds those of the moves that the catalog takes to be cut over, or to have ended.
+func (c *Catalog) Beyond(ctx context.Context, keys []Key) ([]Move, error) {
+	if len(keys) == 0 {
 		return nil, nil
 	}
+	groups, buckets := columns(keys)
 	return c.moves(ctx, `
-		WHERE (m.group_id, m.bucket) IN (SELECT * FROM unnest($1::bigint[], $2::text[])) AND (NOT m.live OR m.cutover_at IS NOT NULL)
-		   OR (m.group_id, m.bucket) IN (SELECT * FROM unnest($3::bigint[], $4::text[])) AND NOT m.live AND m.phase <> 'moved' AND NOT m.progress ? 'copy_kept'
-		ORDER BY m.id`, groupsOf(busy), Buckets(busy), groupsOf(keeping), Buckets(keeping))
+		WHERE (m.group_id, m.bucket) IN (SELECT * FROM unnest($1::bigint[], $2::text[])) AND (NOT m.live OR m.cutover_at IS NOT NULL) ORDER BY m.id`, groups, buckets)
 }
 
 // Arrivals lists the moves to some shards that are cut over, or may be. Each has only its group, bucket and target.
@@ -169,23 +201,16 @@ func (c *Catalog) Revive(ctx context.Context, m Move, goal Goal, hooked bool, wh
 	batch.Queue(`
 		WITH changed AS (
 		  UPDATE bucketshift.move m SET live = true, phase = 'copying', cutover_at = NULL, pause_ms = NULL, goal = $5,
-		         request = request + 1, failure = NULL, stopped = false, admitted = true, driver_pid = NULL,
+		         request = request + 1, failure = NULL, stopped = false, admitted = true,
 		         after_due = after_due OR $7 AND cutover_at IS NOT NULL
 		   WHERE id = $1 AND (live, phase, request) = ($2, $3, $4)
-		     AND NOT EXISTS (SELECT FROM bucketshift.move other WHERE other.bucket = m.bucket AND other.live AND other.id <> m.id) RETURNING id),
+		     AND NOT EXISTS (SELECT FROM bucketshift.move other WHERE other.bucket = m.bucket AND other.live AND other.id <> m.id) RETURNING id, group_id, bucket),
+		unlisted AS (DELETE FROM bucketshift.copy c USING changed m WHERE `+sameKey+`),
 		noted AS (INSERT INTO bucketshift.event (move_id, text) SELECT id, 'recovered: ' || $6 FROM changed)
 		SELECT count(*) > 0 FROM changed`, m.ID, m.Live, m.Phase, m.Request, goal, why, hooked).QueryRow(func(row pgx.Row) error { return row.Scan(&done) })
 	batch.Queue(`SELECT bucketshift.tally($1)`, m.Group)
 	err = c.DB.SendBatch(ctx, &batch).Close()
 	return done && err == nil, err
-}
-
-// Unclean records that a move's old copy is there again.
-func (c *Catalog) Unclean(ctx context.Context, m Move, why string) (bool, error) {
-	tag, err := c.DB.Exec(ctx, `
-		WITH changed AS (UPDATE bucketshift.move SET phase = 'moved' WHERE id = $1 AND phase = 'done' RETURNING id)
-		INSERT INTO bucketshift.event (move_id, text) SELECT id, 'recovered: ' || $2 FROM changed`, m.ID, why)
-	return tag.RowsAffected() > 0, err
 }
 
 // NewID returns an id that is higher than above, and that no move has or will get.

@@ -11,12 +11,16 @@ import (
 
 // Routes lists routes, with numbers in their natural order. bucket may be nil; for an interval, it lists all that share a key with it.
 func (c *Catalog) Routes(ctx context.Context, bucket *string) ([]Route, error) {
+	return pg.Rows[Route](ctx, c.DB, c.selectRoutes(), bucket)
+}
+
+func (c *Catalog) selectRoutes() string {
 	if c.Space.Intervals() {
-		return pg.Rows[Route](ctx, c.DB, `SELECT bucket, shard, epoch, state, target FROM bucketshift.routes_over(coalesce($1, '..'))`, bucket)
+		return `SELECT bucket, shard, epoch, state, target FROM bucketshift.routes_over(coalesce($1, '..'))`
 	}
-	return pg.Rows[Route](ctx, c.DB, `
+	return `
 		SELECT bucket, shard, epoch, state, target FROM bucketshift.route WHERE $1::text IS NULL OR bucket = $1
-		 ORDER BY CASE WHEN bucket ~ '^[0-9]+$' THEN length(bucket) END, bucket`, bucket)
+		 ORDER BY CASE WHEN bucket ~ '^[0-9]+$' THEN length(bucket) END, bucket`
 }
 
 // Routed lists the buckets of some routes.

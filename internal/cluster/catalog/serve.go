@@ -11,7 +11,7 @@ func (c *Catalog) Recent(ctx context.Context, n int) ([]Move, error) {
 	return c.moves(ctx, `
 		WHERE m.id IN (SELECT id FROM bucketshift.move_group g WHERE live AND NOT `+several+`
 		     UNION ALL (SELECT id FROM bucketshift.move_group g WHERE NOT live AND NOT `+several+` ORDER BY ended_at DESC NULLS LAST, id DESC LIMIT $1)
-		     UNION ALL (SELECT id FROM bucketshift.move m WHERE `+refusedCopy+` ORDER BY id LIMIT $1)
+		     UNION ALL (SELECT id FROM bucketshift.move m JOIN bucketshift.copy c ON `+sameKey+` WHERE `+needsPerson+` ORDER BY id LIMIT $1)
 		     UNION ALL (SELECT id FROM bucketshift.move WHERE failure IS NOT NULL AND live ORDER BY id LIMIT $1))
 		ORDER BY m.id`, n)
 }
@@ -40,7 +40,7 @@ func (c *Catalog) Totals(ctx context.Context, bounds []float64) (t Totals, err e
 		WITH pause AS (SELECT pause_ms, count(*) AS n FROM bucketshift.move WHERE pause_ms IS NOT NULL GROUP BY 1)
 		SELECT (SELECT json_object_agg(phase, n) FROM (SELECT phase, count(*) n FROM bucketshift.move GROUP BY 1) p),
 		       (SELECT json_object_agg(shard, n) FROM (SELECT shard, count(*) n FROM bucketshift.route GROUP BY 1) r),
-		       count(*) FILTER (WHERE `+refusedCopy+`), count(pause_ms), coalesce(sum(pause_ms), 0) / 1000,
+		       (SELECT count(*) FROM bucketshift.copy c WHERE `+needsPerson+`), count(pause_ms), coalesce(sum(pause_ms), 0) / 1000,
 		       ARRAY(SELECT (SELECT coalesce(sum(pause.n), 0)::bigint FROM pause WHERE pause_ms <= bound * 1000)
 		               FROM unnest($1::float8[]) WITH ORDINALITY b(bound, n) ORDER BY n)
 		  FROM bucketshift.move m`, bounds).Scan(&t.Moves, &t.Buckets, &t.RefusedCleanups, &t.Pauses, &t.PauseSeconds, &counts)

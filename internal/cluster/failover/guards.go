@@ -42,7 +42,7 @@ func recommit(f fact) rewrite {
 	return w
 }
 
-// closing ends an ownership that a restore has brought back. The catalog will list the rows as move's old copy.
+// closing ends an ownership that a restore has brought back. The rows become an old copy under the id move.
 func closing(f, lead fact, move int64) rewrite {
 	w := rewriteOf(f)
 	w.State, w.Epoch, w.Owner, w.Move = fence.Moved, max(f.Epoch, lead.Epoch), lead.shard, move

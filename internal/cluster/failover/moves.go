@@ -20,7 +20,6 @@ const (
 	notCutOver           // the catalog has a cutover that recover has undone
 	notEnded             // a shard still takes part in a move that has ended, and is not cut over
 	notRecorded          // the source has lost the record of its old copy
-	notCleaned           // it has rows again that cleanup had deleted
 )
 
 // mismatchOf takes a snapshot that was read after the move. A driver changes the shards first, so only a loss puts them behind.
@@ -34,12 +33,10 @@ func mismatchOf(m catalog.Move, s snapshot) mismatch {
 	case source.Is(fence.Migrating, m.Group):
 		return notEnded
 	case source.Owns() && source.Move <= m.Group && target.Move == m.Group &&
-		(target.State == fence.Importing || target.State == fence.Moved && !m.CopyKept && (target.kept == m.Group || target.importing && m.Alone())):
+		(target.State == fence.Importing || target.State == fence.Moved && target.importing && m.Alone()):
 		return notEnded
 	case source.cutOver() && source.Move == m.Group && source.intent && source.kept < m.Group:
 		return notRecorded
-	case source.State == fence.Moved && source.kept == m.Group && m.Phase == catalog.Done:
-		return notCleaned
 	}
 	return noMismatch
 }
@@ -48,19 +45,17 @@ func mismatchOf(m catalog.Move, s snapshot) mismatch {
 func (r *recovery) repairMoves(ctx context.Context, snapshots map[string]snapshot, pending []verdict) error {
 	_, skipped := byGuard(pending, func(v verdict) []fact { return v.snapshot })
 	// The catalog is asked only about guards with work left, and names only moves that it takes to be further.
-	var busy, keeping []catalog.Move
+	var busy []catalog.Key
 	for _, s := range snapshots {
 		for _, f := range s {
 			switch {
 			case skipped[f.id()] != nil:
 			case f.State == fence.Migrating, f.State == fence.Importing, f.State == fence.Moved && f.Token == "" && f.importing, f.cutOver() && f.intent && f.kept < f.Move:
-				busy = append(busy, catalog.Move{Group: f.Move, Bucket: f.Bucket})
-			case f.State == fence.Moved && f.kept != 0:
-				keeping = append(keeping, catalog.Move{Group: f.kept, Bucket: f.Bucket})
+				busy = append(busy, catalog.Key{Group: f.Move, Bucket: f.Bucket})
 			}
 		}
 	}
-	moves, err := r.cluster.Catalog.Beyond(ctx, busy, keeping)
+	moves, err := r.cluster.Catalog.Beyond(ctx, busy)
 	if err != nil || len(moves) == 0 {
 		return err
 	}
@@ -87,9 +82,6 @@ func (r *recovery) repairMoves(ctx context.Context, snapshots map[string]snapsho
 		case notRecorded:
 			outcome, done = "the old copy on "+m.Source+" is on record again", true
 			err = r.onShard(ctx, m.Source, func(conn *pgx.Conn) error { return recordOldCopy(ctx, conn, s.on(m.Source)) })
-		case notCleaned:
-			outcome = "the old copy on " + m.Source + " is back, and due for cleanup again"
-			done, err = r.cluster.Catalog.Unclean(ctx, m, outcome)
 		}
 		if err != nil {
 			return fmt.Errorf("repairing move %d: %w", m.ID, err)

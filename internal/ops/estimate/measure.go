@@ -112,7 +112,7 @@ func oldCopy(ctx context.Context, c *cluster.Cluster, source *cluster.Shard, g G
 	if err != nil {
 		return 0, "", c.Catalog.Explain(err)
 	}
-	kept := c.Scope(catalog.Buckets(copies)...)
+	kept := c.Scope(catalog.CopiedBuckets(copies)...)
 	copied := seq.Filter(g.Buckets, kept.Has)
 	if c.Space.Intervals() {
 		copied = c.Space.Overlapping(g.Buckets, kept.Buckets())

@@ -7,6 +7,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/engine/driver"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 	"github.com/bucketshift/bucketshift/verify"
 )
 
@@ -17,9 +18,20 @@ func (s *Service) AskVerify(ctx context.Context, bucket string, repair bool) (ca
 	if err != nil {
 		return catalog.Move{}, err
 	}
-	// Of several copies, one that cleanup has refused is the one that a person has to look at.
-	refused := func(m catalog.Move) bool { return m.HasLeftover() && (m.CopyKept || m.Failure != nil) }
-	switch last := cmp.Or(moves.Live(), moves.Last(refused), moves.Last(catalog.Move.HasLeftover), moves.Last(catalog.Move.CutOver)); {
+	if moves.Live() == nil {
+		copies, err := s.Catalog.Copies(ctx, catalog.Which{Buckets: []string{bucket}})
+		if err != nil {
+			return catalog.Move{}, err
+		}
+		// Of several copies, one that cleanup has refused is the one that a person has to look at.
+		if refused := seq.Filter(copies, func(c catalog.Copy) bool { return !c.CutOver() || c.Failure != nil }); refused != nil {
+			copies = refused
+		}
+		if len(copies) > 0 {
+			return catalog.First(s.Catalog.MovesOf(ctx, copies[len(copies)-1:]))
+		}
+	}
+	switch last := cmp.Or(moves.Live(), moves.Last(catalog.Move.CutOver)); {
 	case last == nil:
 		return catalog.Move{}, s.NoMove(ctx, bucket, "move, and so no second copy to compare")
 	case last.AtRest():

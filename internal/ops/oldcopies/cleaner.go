@@ -36,7 +36,7 @@ func NewCleaner(c *cluster.Cluster, log zerolog.Logger) *Cleaner {
 // Round deletes the copies that are due now.
 func (cl *Cleaner) Round(ctx context.Context) error {
 	due, err := cl.cluster.Catalog.Due(ctx, cl.cluster.Config.KeepSource, maxDue)
-	for _, batch := range batchesOf(cl.cluster.Space.By, catalog.Pick(due, func(m catalog.Move) bool { return m.Driver == nil && cl.failing.Resting(m.Group) == nil })) {
+	for _, batch := range batchesOf(cl.cluster.Space.By, seq.Filter(due, func(c catalog.Copy) bool { return c.Driver == nil && cl.failing.Resting(c.Group) == nil })) {
 		result, err := clean(ctx, cl.cluster, batch, CleanupOptions{})
 		if ctx.Err() != nil {
 			return nil
@@ -47,28 +47,27 @@ func (cl *Cleaner) Round(ctx context.Context) error {
 }
 
 // report logs what became of the copies that no other process had, and backs off from the groups that have failed.
-func (cl *Cleaner) report(moves []catalog.Move, result notDeleted, failure error) {
-	failed, kept := map[int64]error{}, 0
-	causes, busy := map[int64]error{}, seq.Set(catalog.IDs(result.Busy))
-	for _, f := range result.Refused {
-		causes[f.ID] = f.Cause
-	}
-	moves = catalog.Pick(moves, func(m catalog.Move) bool { return !busy[m.ID] })
-	for _, m := range moves {
-		err := cmp.Or(failure, causes[m.ID])
-		failed[m.Group] = cmp.Or(failed[m.Group], err)
-		entry := cl.log.With().Int64("move", m.ID).Str("bucket", m.Bucket).Logger()
+func (cl *Cleaner) report(copies []catalog.Copy, result notDeleted, failure error) {
+	failed, kept, busy := map[int64]error{}, 0, seq.Set(catalog.Keys(result.Busy))
+	copies = seq.Filter(copies, func(c catalog.Copy) bool { return !busy[c.Key] })
+	for _, c := range copies {
+		err := failure
+		if cause := result.Refused[c.Key]; err == nil && cause != nil {
+			err = cause
+		}
+		failed[c.Group] = cmp.Or(failed[c.Group], err)
+		entry := cl.log.With().Int64("move", cmp.Or(c.Move, c.Group)).Str("bucket", c.Bucket).Logger()
 		switch {
 		case err != nil:
 			if kept++; kept <= maxLogged {
-				entry.Warn().Msgf("the old copy on %s was not deleted: %s", m.Source, refusal.From(err))
+				entry.Warn().Msgf("the old copy on %s was not deleted: %s", c.Shard, refusal.From(err))
 			}
-		case len(moves) <= maxLogged:
-			entry.Info().Msgf("the old copy on %s is deleted", m.Source)
+		case len(copies) <= maxLogged:
+			entry.Info().Msgf("the old copy on %s is deleted", c.Shard)
 		}
 	}
-	if len(moves) > maxLogged {
-		cl.log.Info().Msgf("%d old copies on %s are deleted, and %d stay", len(moves)-kept, moves[0].Source, kept)
+	if len(copies) > maxLogged {
+		cl.log.Info().Msgf("%d old copies on %s are deleted, and %d stay", len(copies)-kept, copies[0].Shard, kept)
 	}
 	for group, err := range failed {
 		cl.failing.Record(group, err)

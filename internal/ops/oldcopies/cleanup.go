@@ -25,6 +25,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/retry"
 	"github.com/bucketshift/bucketshift/internal/schema"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 const (
@@ -43,40 +44,47 @@ type CleanupOptions struct {
 	Progress func(done, total int64)
 }
 
-// notDeleted is the moves whose copies are still there after a cleanup.
-type notDeleted struct {
-	Busy    []catalog.Move // another process is deleting their copies
-	Refused []catalog.Failure
+// wait is how much longer keep_source keeps a copy.
+func (o CleanupOptions) wait(shards *cluster.Cluster, c catalog.Copy) time.Duration {
+	if o.Now || !c.CutOver() {
+		return 0
+	}
+	return c.CutoverAt.Add(shards.Config.KeepSource).Sub(c.Now)
 }
 
-// clean deletes the copies that up to catalog.MaxGroup moves have left on one shard, with one pass over
-// each table. A refusal that is a copy's own is also recorded as its move's failure.
-func clean(ctx context.Context, shards *cluster.Cluster, moves []catalog.Move, options CleanupOptions) (result notDeleted, err error) {
-	moves = catalog.Pick(moves, func(move catalog.Move) bool {
-		if !move.CutOver() || options.Now {
-			return true
-		}
-		left := move.CutoverAt.Add(shards.Config.KeepSource).Sub(move.Now)
+// causes says why each of some copies was refused.
+type causes map[catalog.Key]*refusal.Refusal
+
+// notDeleted is the copies that are still there after a cleanup.
+type notDeleted struct {
+	Busy    []catalog.Copy // another process is deleting them
+	Refused causes
+}
+
+// clean deletes up to catalog.MaxGroup copies on one shard, with one pass over each table. A refusal that is a copy's own is also stored with it.
+func clean(ctx context.Context, shards *cluster.Cluster, listed []catalog.Copy, options CleanupOptions) (notDeleted, error) {
+	result := notDeleted{Refused: causes{}}
+	listed = seq.Filter(listed, func(c catalog.Copy) bool {
+		left := options.wait(shards, c)
 		if left > 0 {
-			result.Refused = append(result.Refused, catalog.Failure{Move: move, Cause: refusal.New(refusal.Refused,
-				"keep_source keeps the old copy of bucket %s on %s for another %s", refusal.Arg(move.Bucket), move.Source, left.Round(time.Second)).
-				Then("wait, or add %s", refusal.Flag(refusal.Now))})
+			result.Refused[c.Key] = refusal.New(refusal.Refused, "keep_source keeps the old copy of bucket %s on %s for another %s",
+				refusal.Arg(c.Bucket), c.Shard, left.Round(time.Second)).Then("wait, or add %s", refusal.Flag(refusal.Now))
 		}
 		return left <= 0
 	})
-	if moves == nil {
+	if listed == nil {
 		return result, nil
 	}
-	cleaning, err := shards.Catalog.Clean(ctx, moves)
+	cleaning, err := shards.Catalog.Clean(ctx, listed)
 	if err != nil {
 		return result, err
 	}
 	defer cleaning.Close()
 	result.Busy = cleaning.Busy
-	if cleaning.Moves == nil {
+	if cleaning.Copies == nil {
 		return result, nil
 	}
-	shard, err := shards.Shard(ctx, moves[0].Left())
+	shard, err := shards.Shard(ctx, listed[0].Shard)
 	if err != nil {
 		return result, err
 	}
@@ -93,7 +101,7 @@ func clean(ctx context.Context, shards *cluster.Cluster, moves []catalog.Move, o
 	c := &cleanup{
 		cluster: shards, cleaning: cleaning, shard: shard.Name, options: options, mirrored: downstream.Mirrored(),
 		postponed: refusal.ByBucket{}, refused: refusal.ByBucket{},
-		old: copies.Copy{DB: db, Scope: shards.Scope(catalog.Buckets(cleaning.Moves)...), Gate: pace.New(pace.Limits{Workers: cleanupWorkers})},
+		old: copies.Copy{DB: db, Scope: shards.Scope(catalog.CopiedBuckets(cleaning.Copies)...), Gate: pace.New(pace.Limits{Workers: cleanupWorkers})},
 	}
 	var group sync.WaitGroup
 	leased, stop := context.WithCancelCause(ctx)
@@ -105,20 +113,15 @@ func clean(ctx context.Context, shards *cluster.Cluster, moves []catalog.Move, o
 	if err != nil {
 		return result, cmp.Or(lost, err)
 	}
-	var deleted []catalog.Move
-	var recorded []catalog.Failure
-	for _, move := range cleaning.Moves {
-		switch {
-		case c.refused[move.Bucket] != nil:
-			recorded = append(recorded, catalog.Failure{Move: move, Cause: c.refused[move.Bucket]})
-		case c.postponed[move.Bucket] != nil:
-			result.Refused = append(result.Refused, catalog.Failure{Move: move, Cause: c.postponed[move.Bucket]})
-		default:
-			deleted = append(deleted, move)
+	var deleted []catalog.Key
+	for _, key := range catalog.Keys(cleaning.Copies) {
+		if cause := cmp.Or(c.refused[key.Bucket], c.postponed[key.Bucket]); cause != nil {
+			result.Refused[key] = cause
+		} else {
+			deleted = append(deleted, key)
 		}
 	}
-	result.Refused = append(result.Refused, recorded...)
-	return result, cleaning.End(deleted, recorded)
+	return result, cleaning.End(deleted, c.refused)
 }
 
 type cleanup struct {
@@ -160,7 +163,7 @@ func (c *cleanup) run(ctx context.Context) error {
 		switch {
 		case unconfirmed:
 			maps.Copy(c.postponed, causes)
-		case pg.Code(err) == pg.Superseded && superseded < len(c.cleaning.Moves):
+		case pg.Code(err) == pg.Superseded && superseded < len(c.cleaning.Copies):
 			superseded++ // a move back has begun, and the guards will show whose
 		default:
 			return err
@@ -178,13 +181,13 @@ func (c *cleanup) delete(ctx context.Context) error {
 	if err != nil {
 		return pg.Unreachable(c.shard, err)
 	}
-	for _, m := range c.cleaning.Moves {
-		switch g, read := guards[m.Bucket]; {
+	for _, key := range catalog.Keys(c.cleaning.Copies) {
+		switch g, read := guards[key.Bucket]; {
 		case !read || g.State == fence.Moved:
-		case g.Move <= m.Group:
-			c.postponed[m.Bucket] = failover.LostCutover(c.shard)
+		case g.Move <= key.Group:
+			c.postponed[key.Bucket] = failover.LostCutover(c.shard)
 		default:
-			c.postponed[m.Bucket] = failover.MovingBack(m.Bucket, c.shard)
+			c.postponed[key.Bucket] = failover.MovingBack(key.Bucket, c.shard)
 		}
 	}
 	confirm := failover.ConfirmOwners(c.cluster, c.shard, guards)
@@ -241,7 +244,7 @@ func (c *cleanup) owners(ctx context.Context, buckets []string) (pools []*pgxpoo
 // closeToInserts makes sure that no row of the buckets can appear once their copies have been checked. Triggers refuse new
 // ones, and a transaction that wrote before the copies were recorded must have ended, or it could still commit one.
 func (c *cleanup) closeToInserts(ctx context.Context, old copies.Copy) error {
-	if slices.ContainsFunc(c.cleaning.Moves, catalog.Move.CutOver) {
+	if slices.ContainsFunc(c.cleaning.Copies, catalog.Copy.CutOver) {
 		if err := enforce.Vacate(ctx, old.DB, old.Layout); err != nil {
 			return err
 		}

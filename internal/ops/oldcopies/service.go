@@ -44,18 +44,14 @@ type Cleaned struct {
 
 // CleanupAll is Cleanup for every old copy that is due, or with Now for every one, and for every copy that a cancel has kept.
 func (s *Service) CleanupAll(ctx context.Context, options CleanupOptions) (Cleaned, error) {
-	age := s.Cluster.Config.KeepSource
-	if options.Now {
-		age = 0
-	}
 	if _, err := s.Recovery.Pass(ctx, failover.Request{Cautious: true}, nil); err != nil {
 		return Cleaned{}, err
 	}
-	buckets, err := s.Catalog.Keeping(ctx, age)
-	if err != nil || len(buckets) == 0 {
+	copies, err := s.Catalog.Copies(ctx, catalog.Which{})
+	if err != nil {
 		return Cleaned{}, err
 	}
-	return s.cleanup(ctx, buckets, options, func(m catalog.Move) bool { return !m.CutOver() || m.Now.Sub(*m.CutoverAt) >= age })
+	return s.CleanupOf(ctx, catalog.Keys(seq.Filter(copies, func(c catalog.Copy) bool { return options.wait(s.Cluster, c) <= 0 })), options)
 }
 
 // Cleanup deletes every old copy of buckets.
@@ -65,36 +61,39 @@ func (s *Service) Cleanup(ctx context.Context, buckets []string, options Cleanup
 			return Cleaned{}, err
 		}
 	}
-	return s.cleanup(ctx, buckets, options, func(catalog.Move) bool { return true })
+	return s.cleanup(ctx, buckets, options, func(catalog.Copy) bool { return true })
 }
 
-// Leftovers lists the moves that have left the old copies meant, for CleanupOf. count, if given, is how many were shown.
+// Leftovers lists the old copies meant, for CleanupOf. count, if given, is how many were shown.
 // It refuses a copy that a way back keeps in sync, since a cleanup would close that unasked.
-func (s *Service) Leftovers(ctx context.Context, which catalog.Which, count *int) ([]catalog.Move, error) {
-	moves, err := s.Catalog.Copies(ctx, which)
+func (s *Service) Leftovers(ctx context.Context, which catalog.Which, count *int) ([]catalog.Key, error) {
+	copies, err := s.Catalog.Copies(ctx, which)
 	switch {
 	case err != nil:
 		return nil, err
-	case count != nil && *count != len(moves):
-		return nil, goals.Changed("the list of old copies", fmt.Sprintf("it has %d now", len(moves)))
-	case len(moves) == 0:
+	case count != nil && *count != len(copies):
+		return nil, goals.Changed("the list of old copies", fmt.Sprintf("it has %d now", len(copies)))
+	case len(copies) == 0:
 		return nil, refusal.New(refusal.Refused, "there is no such old copy").Then("it may have been deleted already; bucketshift status counts those that are left")
 	}
-	back, err := s.Goals.WaysBack(ctx, catalog.Buckets(moves))
+	back, err := s.Goals.WaysBack(ctx, catalog.CopiedBuckets(copies))
 	if len(back) > 0 {
 		return nil, refusal.New(refusal.Refused, "bucket %s was moved with --reversible, and its old copy on %s is still kept in sync", refusal.Arg(back[0].Bucket), back[0].Target).
 			Then("end that sync first: bucketshift cancel %s", refusal.Arg(back[0].Bucket))
 	}
-	return moves, err
+	return catalog.Keys(copies), err
 }
 
-// CleanupOf deletes the old copies of these moves, and of no others.
-func (s *Service) CleanupOf(ctx context.Context, moves []catalog.Move, options CleanupOptions) (Cleaned, error) {
-	ids := seq.Set(catalog.IDs(moves))
-	return s.cleanup(ctx, seq.Distinct(catalog.Buckets(moves)), options, func(m catalog.Move) bool { return ids[m.ID] })
+// CleanupOf deletes these old copies, and no others.
+func (s *Service) CleanupOf(ctx context.Context, keys []catalog.Key, options CleanupOptions) (Cleaned, error) {
+	if len(keys) == 0 {
+		return Cleaned{}, nil
+	}
+	buckets, wanted := seq.Distinct(seq.Map(keys, func(k catalog.Key) string { return k.Bucket })), seq.Set(keys)
+	return s.cleanup(ctx, buckets, options, func(c catalog.Copy) bool { return wanted[c.Key] })
 }
 
-func (s *Service) cleanup(ctx context.Context, buckets []string, options CleanupOptions, wanted func(catalog.Move) bool) (result Cleaned, err error) {
+func (s *Service) cleanup(ctx context.Context, buckets []string, options CleanupOptions, wanted func(catalog.Copy) bool) (result Cleaned, err error) {
 	past, err := s.finishBlockingMoves(ctx, buckets, options)
 	if unsettled, is := errors.AsType[refusal.ByBucket](err); is {
 		err = nil
@@ -109,34 +108,40 @@ func (s *Service) cleanup(ctx context.Context, buckets []string, options Cleanup
 	if err != nil {
 		return result, err
 	}
-	var moves []catalog.Move
+	copies, err := s.Catalog.Copies(ctx, catalog.Which{Buckets: buckets})
+	if err != nil {
+		return result, err
+	}
+	copied := seq.Set(catalog.CopiedBuckets(copies))
 	for _, bucket := range buckets {
-		if past[bucket].Last(func(m catalog.Move) bool { return m.CutOver() || m.CopyKept }) == nil {
+		if !copied[bucket] && past[bucket].Last(catalog.Move.CutOver) == nil {
 			const lacking = "old copy, since it has never been cut over"
 			if len(buckets) == 1 {
 				return result, s.Goals.NoMove(ctx, bucket, lacking)
 			}
 			result.Refused = append(result.Refused, catalog.Failure{Move: catalog.Move{Bucket: bucket, Phase: catalog.Cancelled, Goal: catalog.Cancel}, Cause: goals.HasNo(bucket, lacking)})
 		}
-		moves = append(moves, catalog.Pick(past[bucket], func(m catalog.Move) bool { return m.HasLeftover() && wanted(m) })...)
 	}
-	for _, batch := range batchesOf(s.Cluster.Space.By, moves) {
+	for _, batch := range batchesOf(s.Cluster.Space.By, seq.Filter(copies, wanted)) {
+		var moves []catalog.Move
 		refused, err := s.cleanWhenFree(ctx, batch, options)
 		if err == nil {
-			err = poll.Retry(ctx, s.Log, s.Catalog, s.Timeout, pg.Transient, func() error {
-				now, err := s.Catalog.ByID(ctx, catalog.IDs(batch))
-				if copy(batch, now) < len(batch) {
-					return cmp.Or(err, catalog.ErrNoSuchMove)
-				}
+			err = poll.Retry(ctx, s.Log, s.Catalog, s.Timeout, pg.Transient, func() (err error) {
+				moves, err = s.Catalog.MovesOf(ctx, batch)
 				return err
 			})
 		}
 		if err != nil {
 			return result, err
 		}
-		result.Refused = append(result.Refused, refused...)
-		for _, m := range catalog.Pick(batch, func(m catalog.Move) bool { return !m.HasLeftover() }) {
-			m.Driver = nil
+		for i, m := range moves {
+			if cause := refused[batch[i].Key]; cause != nil {
+				result.Refused = append(result.Refused, catalog.Failure{Move: m, Cause: cause})
+				continue
+			}
+			if m.CutOver() {
+				m.Phase = catalog.Done
+			}
 			result.Deleted = append(result.Deleted, m)
 		}
 	}
@@ -171,40 +176,39 @@ func (s *Service) finishBlockingMoves(ctx context.Context, buckets []string, opt
 }
 
 // cleanWhenFree waits for any other process that is deleting the same copies, and takes over if that leaves some.
-func (s *Service) cleanWhenFree(ctx context.Context, moves []catalog.Move, options CleanupOptions) (refused []catalog.Failure, err error) {
-	holder, waits := "another process", poll.Warnings{Log: s.Log, Doing: "waiting"}
-	err = retry.While(ctx, s.Timeout, func(err error) bool { return errors.Is(err, catalog.ErrLeased) }, func() error {
+func (s *Service) cleanWhenFree(ctx context.Context, copies []catalog.Copy, options CleanupOptions) (causes, error) {
+	refused, holder, waits := causes{}, "another process", poll.Warnings{Log: s.Log, Doing: "waiting"}
+	err := retry.While(ctx, s.Timeout, func(err error) bool { return errors.Is(err, catalog.ErrLeased) }, func() error {
 		var result notDeleted
 		err := poll.Retry(ctx, s.Log, s.Catalog, s.Timeout, pg.Transient, func() (err error) {
-			result, err = clean(ctx, s.Cluster, moves, options)
+			result, err = clean(ctx, s.Cluster, copies, options)
 			return err
 		})
-		refused, moves = append(refused, result.Refused...), result.Busy
-		if err != nil || moves == nil {
+		maps.Copy(refused, result.Refused)
+		if copies = result.Busy; err != nil || copies == nil {
 			return err
 		}
-		if moves[0].Driver != nil {
-			holder = "process " + moves[0].Driver.Process
+		if copies[0].Driver != nil {
+			holder = "process " + copies[0].Driver.Process
 		}
-		waits.Report(fmt.Errorf("%s is deleting the old copy on %s", holder, moves[0].Left()))
+		waits.Report(fmt.Errorf("%s is deleting the old copy on %s", holder, copies[0].Shard))
 		return catalog.ErrLeased
 	})
 	if !errors.Is(err, catalog.ErrLeased) {
 		return refused, err
 	}
-	for _, m := range moves {
-		bucket := refusal.Arg(m.Bucket)
-		refused = append(refused, catalog.Failure{Move: m, Cause: refusal.New(refusal.Refused,
-			"gave up after %s of waiting for %s, which is deleting the old copy of bucket %s on %s", s.Timeout, holder, bucket, m.Left()).
-			Then("bucketshift status %s shows the move as done when it has finished", bucket)})
+	for _, c := range copies {
+		bucket := refusal.Arg(c.Bucket)
+		refused[c.Key] = refusal.New(refusal.Refused, "gave up after %s of waiting for %s, which is deleting the old copy of bucket %s on %s", s.Timeout, holder, bucket, c.Shard).
+			Then("bucketshift status %s shows the move as done when it has finished", bucket)
 	}
 	return refused, nil
 }
 
-// batchesOf divides moves into those whose copies can be deleted together, shard after shard.
-func batchesOf(by keyspace.By, moves []catalog.Move) [][]catalog.Move {
-	slices.SortStableFunc(moves, func(a, b catalog.Move) int { return cmp.Compare(a.Left(), b.Left()) })
-	return scheduler.Form(by, moves, func(m catalog.Move) (string, string, int64) { return m.Left(), "", 0 })
+// batchesOf divides copies into those that can be deleted together, shard after shard.
+func batchesOf(by keyspace.By, copies []catalog.Copy) [][]catalog.Copy {
+	slices.SortStableFunc(copies, func(a, b catalog.Copy) int { return cmp.Compare(a.Shard, b.Shard) })
+	return scheduler.Form(by, copies, func(c catalog.Copy) (string, string, int64) { return c.Shard, "", 0 })
 }
 
 // copiesWithin lists the names under which intervals have left copies. It refuses to take part of one for the whole.
@@ -216,15 +220,20 @@ func (s *Service) copiesWithin(ctx context.Context, intervals []string) (names [
 	if err != nil {
 		return nil, err
 	}
+	copies, err := s.Catalog.Copies(ctx, catalog.Which{})
+	if err != nil {
+		return nil, err
+	}
 	space := s.Cluster.Space
 	asked := space.MapOf(intervals)
-	moves = catalog.Pick(moves, func(m catalog.Move) bool { return m.CutOver() || m.CopyKept || m.Live && m.Goal == catalog.Cancel })
-	if moves == nil {
+	copies = seq.Filter(copies, func(c catalog.Copy) bool { return len(asked.Over(space.Interval(c.Bucket))) > 0 })
+	moves = catalog.Pick(moves, func(m catalog.Move) bool { return m.CutOver() || m.Live && m.Goal == catalog.Cancel })
+	if moves == nil && copies == nil {
 		return nil, goals.HasNo(intervals[0], "old copy, since it has never been cut over")
 	}
-	for _, m := range moves {
-		name := refusal.Arg(m.Bucket)
-		switch {
+	// A move that is cut over has its copy listed only when it ends.
+	for _, m := range slices.Concat(moves, seq.Map(copies, catalog.Copy.AsMove)) {
+		switch name := refusal.Arg(m.Bucket); {
 		case len(asked.Gaps(space.Interval(m.Bucket))) == 0:
 			names = append(names, m.Bucket)
 		case m.HasLeftover():

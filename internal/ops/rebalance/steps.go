@@ -12,12 +12,12 @@ import (
 )
 
 // withSteps gives each step of run $1 the state of the move that bears the run's label. A move that was given up
-// counts as moving until review has seen it. Once a cleanup is recorded as a move's driver, a failure is that cleanup's.
+// counts as moving until review has seen it.
 const withSteps = `
 	WITH step AS (
 	  SELECT n, s.bucket, s.source, s.target, bytes, rows,
 	         CASE WHEN s.state <> 'pending' OR m.id IS NULL THEN s.state
-	              WHEN m.live OR m.cutover_at IS NULL AND m.failure IS NOT NULL AND m.driver IS NULL THEN 'moving'
+	              WHEN m.live OR m.cutover_at IS NULL AND m.failure IS NOT NULL THEN 'moving'
 	              WHEN m.cutover_at IS NULL THEN 'skipped' ELSE 'done' END AS state,
 	         m.id AS move_id, m.group_id, m.phase, m.pause_ms, (m.live AND m.goal = 'hold' AND NOT m.stopped) IS TRUE AS held,
 	         coalesce(s.note, CASE WHEN m.phase = 'cancelled' THEN 'its move was cancelled' END) AS note

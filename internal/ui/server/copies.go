@@ -92,18 +92,20 @@ func (s *server) cleanup(ctx context.Context, r cleanupRequest) (cleanupResult, 
 	if err != nil {
 		return cleanupResult{}, err
 	}
-	which := catalog.Which{Bucket: bucket, Move: r.ID, Group: r.Group, Shard: r.Shard}
-	if which == (catalog.Which{}) {
+	which := catalog.Which{Move: r.ID, Group: r.Group, Shard: r.Shard}
+	if bucket != nil {
+		which.Buckets = []string{*bucket}
+	} else if r.ID == 0 && r.Group == 0 && r.Shard == "" {
 		return cleanupResult{}, refusal.New(refusal.Usage, "the body names no old copy").Then(`add a bucket, id, group or shard, as in {"bucket": "42"}`)
 	}
-	moves, err := s.control.OldCopies.Leftovers(ctx, which, r.Copies)
+	copies, err := s.control.OldCopies.Leftovers(ctx, which, r.Copies)
 	if err != nil {
 		return cleanupResult{}, err
 	}
-	return s.deleteCopies(ctx, moves, oldcopies.CleanupOptions{Now: r.Now, Force: r.Force})
+	return s.deleteCopies(ctx, copies, oldcopies.CleanupOptions{Now: r.Now, Force: r.Force})
 }
 
-func (s *server) deleteCopies(ctx context.Context, moves []catalog.Move, options oldcopies.CleanupOptions) (_ cleanupResult, err error) {
+func (s *server) deleteCopies(ctx context.Context, copies []catalog.Key, options oldcopies.CleanupOptions) (_ cleanupResult, err error) {
 	result := cleanupResult{Refused: []refusedBucket{}}
 	if s.cleaning.Swap(true) {
 		return result, refusal.New(refusal.Refused, "this serve is still deleting the old copies of an earlier request").Then("try again when those are gone")
@@ -112,8 +114,8 @@ func (s *server) deleteCopies(ctx context.Context, moves []catalog.Move, options
 	ended := make(chan error, 1)
 	s.service.Go(func(ctx context.Context) {
 		var err error
-		cleaned, err = s.control.OldCopies.CleanupOf(ctx, moves, options)
-		s.log.Err(err).Msgf("a cleanup has deleted %d of %d old copies", len(cleaned.Deleted), len(moves))
+		cleaned, err = s.control.OldCopies.CleanupOf(ctx, copies, options)
+		s.log.Err(err).Msgf("a cleanup has deleted %d of %d old copies", len(cleaned.Deleted), len(copies))
 		s.cleaning.Store(false)
 		ended <- err
 	})
@@ -124,7 +126,7 @@ func (s *server) deleteCopies(ctx context.Context, moves []catalog.Move, options
 	case <-ctx.Done():
 		return result, ctx.Err()
 	}
-	if err == nil && len(moves) == 1 && len(cleaned.Refused) == 1 {
+	if err == nil && len(copies) == 1 && len(cleaned.Refused) == 1 {
 		err = cleaned.Refused[0].Cause
 	}
 	result.Done, result.Deleted = true, len(cleaned.Deleted)

@@ -79,7 +79,7 @@ func (s *server) act(ctx context.Context, r actRequest) (actResult, error) {
 		case err != nil:
 			return result, err
 		case r.Deletes():
-			cleaned, err := s.deleteCopies(ctx, moves, oldcopies.CleanupOptions{Now: r.Now || forced, Force: forced, Send: r.Send})
+			cleaned, err := s.deleteCopies(ctx, catalog.Keys(moves), oldcopies.CleanupOptions{Now: r.Now || forced, Force: forced, Send: r.Send})
 			return actResult{Done: cleaned.Done, Touched: cleaned.Deleted, Refused: cleaned.Refused}, err
 		case !moves[0].Live:
 			result.Touched = len(moves)

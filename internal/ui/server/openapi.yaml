@@ -719,7 +719,7 @@ components:
         groups: *groups
         old_copies:
           type: array
-          items: { type: object, properties: { shard: *string, buckets: *integer, rows: *integer, due: *integer } }
+          items: { type: object, properties: { shard: *string, buckets: *integer, rows: *integer, due: *integer, refused: *integer } }
         warnings: *strings
         undriven: { type: array, items: *string, description: Those of the warnings that are about a move without a driver. }
     Move:
@@ -809,7 +809,7 @@ components:
           items: { type: object, properties: { action: { $ref: "#/components/schemas/Action" }, buckets: *integer } }
     Member:
       type: object
-      description: A move of a group. Where members are summed up, it is the first of those that are alike.
+      description: A move of a group, or with the id 0 an old copy that has no move of its own. Where members are summed up, it is the first of those that are alike.
       properties:
         id: *integer
         group: *integer

@@ -67,7 +67,8 @@ function GroupDialog({ id, close }) {
   }, []);
   const { group, history, report } = detail.value ?? {};
   const cells = (m) => [
-    button(fullName(m.bucket), () => (close(), open(MemberDialog, m)), "link"), html`${standing(m)}${m.failure && html`<p class="alarm why">${m.failure.problem}</p>`}`,
+    m.id === 0 ? fullName(m.bucket) : button(fullName(m.bucket), () => (close(), open(MemberDialog, m)), "link"), // a piece of a copy has no move to show
+    html`${standing(m)}${m.failure && html`<p class="alarm why">${m.failure.problem}</p>`}`,
   ];
   return html`<${Dialog} title=${group ? html`${title(group)}: ${way(group)}` : "History"} close=${close}>
     ${!group ? waiting(detail) : html`

@@ -51,7 +51,7 @@ function paintTiles(pen, tiles, width, height, color) {
 
 // One scale holds for all shards: the fullest fills its canvas.
 function Shard({ shard, total, items, weight, fullest }) {
-  const copies = state.status.old_copies.find((old) => old.shard === shard)?.buckets, down = silence(shard);
+  const { buckets: copies, refused } = state.status.old_copies.find((old) => old.shard === shard) ?? {}, down = silence(shard);
   const paint = (pen, width, height, color) => paintTiles(pen, treemap(items, (width * weight) / fullest, height), width, height, color);
   return html`<div class=${down ? "card shard down" : "card shard"}>
     <div class="heading apart">
@@ -63,6 +63,7 @@ function Shard({ shard, total, items, weight, fullest }) {
       <p class="dim">${copies > 0 && plural(copies, "old copy", "old copies")}</p>
       <div class="buttons">
         ${copies > 0 && orderButton({ action: "cleanup", shard })}
+        ${refused > 0 && orderButton({ action: "force_cleanup", shard })}
         ${button("Buckets", () => openList("", shard))}
         ${state.status.shards.length > 1 && !state.run?.live && button("Drain", () => openDrain(shard))}
       </div>
