@@ -48,6 +48,7 @@ type Use struct {
 	// They come in pipelines that lock many tables. So they give a lock up before a deadlock with a migration could end that.
 	ByKey bool
 	// KeepReserve makes the connection fail if it would be one of the last few under max_connections.
+	// It finds that out only once it is open, so a move also books its connections beforehand; see Book.
 	KeepReserve bool
 	// Origin gives its writes a replication origin, by which consumers can skip them. Only Spares.Take honours it.
 	Origin bool
@@ -85,7 +86,7 @@ func Config(server config.Server, use Use) *pgx.ConnConfig {
 	cfg.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		return pgproto3.NewFrontend(bufio.NewReaderSize(r, readBuffer), w)
 	}
-	cfg.Tracer, cfg.DefaultQueryExecMode = tracer{lockWatcherOf(server)}, pgx.QueryExecModeExec
+	cfg.Tracer, cfg.DefaultQueryExecMode = tracer{lockWatcher: lockWatcherOf(server)}, pgx.QueryExecModeExec
 	cfg.AfterConnect = func(ctx context.Context, conn *pgconn.PgConn) error {
 		ctx, cancel := context.WithTimeout(ctx, max(cfg.ConnectTimeout, connectTimeout))
 		defer cancel()

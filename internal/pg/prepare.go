@@ -17,14 +17,20 @@ import (
 const prepareThreshold, maxCounted = 5, 256
 
 // tracer is how pgx tells this package of connections and their statements.
-type tracer struct{ *lockWatcher }
+type tracer struct {
+	*lockWatcher
+	connected func() // if set, it is called once connecting has succeeded or failed
+}
 
 func (tracer) TraceConnectStart(ctx context.Context, _ pgx.TraceConnectStartData) context.Context {
 	return ctx
 }
 
 // TraceConnectEnd has values travel the same way whether or not their statement is prepared.
-func (tracer) TraceConnectEnd(_ context.Context, data pgx.TraceConnectEndData) {
+func (t tracer) TraceConnectEnd(_ context.Context, data pgx.TraceConnectEndData) {
+	if t.connected != nil {
+		t.connected()
+	}
 	if data.Err != nil {
 		return
 	}

@@ -31,8 +31,15 @@ type Lent struct {
 	*pgxpool.Pool
 	kind   poolKind
 	name   atomic.Pointer[string]
+	book   atomic.Pointer[Booker]
 	expiry *time.Timer
 }
+
+// Booker is asked before a pool opens a connection. Its results are those of Book.
+type Booker func(ctx context.Context) (release func(), err error)
+
+// GrowBy has the pool ask before each further connection, until it is taken back.
+func (l *Lent) GrowBy(book Booker) { l.book.Store(&book) }
 
 type poolKind struct {
 	server string
@@ -53,10 +60,7 @@ func (s *Spares) Take(server config.Server, use Use, size int32) (*Lent, error) 
 		return nil, err
 	}
 	l.name.Store(&use.Name)
-	cfg.BeforeConnect = func(_ context.Context, conn *pgx.ConnConfig) error {
-		conn.RuntimeParams["application_name"] = *l.name.Load()
-		return nil
-	}
+	cfg.BeforeConnect = l.beforeConnect
 	cfg.PrepareConn = l.rename
 	// A ping costs a round trip, and a driver's probe notices a lost server anyway.
 	cfg.ShouldPing = func(_ context.Context, conn pgxpool.ShouldPingParams) bool { return conn.IdleDuration > pingAfter }
@@ -65,6 +69,16 @@ func (s *Spares) Take(server config.Server, use Use, size int32) (*Lent, error) 
 	}
 	l.Pool, err = pgxpool.NewWithConfig(context.Background(), cfg)
 	return l, err
+}
+
+func (l *Lent) beforeConnect(ctx context.Context, conn *pgx.ConnConfig) (err error) {
+	conn.RuntimeParams["application_name"] = *l.name.Load()
+	if book := l.book.Load(); book != nil {
+		traced := conn.Tracer.(tracer)
+		traced.connected, err = (*book)(ctx)
+		conn.Tracer = traced
+	}
+	return err
 }
 
 // rename comes before any use, since a driver's successor finds what to end by that name. A connection that fails is replaced.
@@ -85,6 +99,7 @@ func (s *Spares) Keep(l *Lent) {
 		ClosePools(l.Pool)
 		return
 	}
+	l.book.Store(nil)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.idle = append(s.idle, l)

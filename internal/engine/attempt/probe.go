@@ -39,6 +39,7 @@ func (s *Shard) probe(ctx context.Context) error {
 			return pg.Unreachable(s.Name, fmt.Errorf("probing %s: %w", s.Name, err))
 		}
 		since = seen.started
+		s.roomy.Store(seen.connections.Roomy())
 		spare := seen.connections.Spare()
 		if s.Downstream.UsesOrigin() {
 			spare = min(spare, seen.origins.Spare())

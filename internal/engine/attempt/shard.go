@@ -3,6 +3,7 @@ package attempt
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
@@ -43,7 +44,8 @@ type Shard struct {
 	streamsFrom pg.LSN
 	dialed      func() (*decoder.Stream, error) // from Dial until the stream is read
 	lent        []*pg.Lent
-	reserved    bool // a connection of Bulk may hold disk space; see ReserveDisk
+	reserved    bool        // a connection of Bulk may hold disk space; see ReserveDisk
+	roomy       atomic.Bool // the probe has last seen plenty of spare connections
 
 	connecting sync.Once
 	connectErr error
@@ -71,6 +73,7 @@ func (s *Shard) connect(ctx context.Context, server config.Server, db *pgxpool.P
 	bulk.Origin = s.Downstream.UsesOrigin()
 	serial := bulk
 	serial.ByKey = true
+	unopened := 0
 	for _, wanted := range []struct {
 		pool **pgxpool.Pool
 		use  pg.Use
@@ -81,12 +84,34 @@ func (s *Shard) connect(ctx context.Context, server config.Server, db *pgxpool.P
 			return err
 		}
 		*wanted.pool, s.lent = lent.Pool, append(s.lent, lent)
+		if lent.Stat().TotalConns() == 0 {
+			unopened++
+		}
+	}
+	if keepReserve && unopened > 0 {
+		release, err := pg.Book(ctx, s.Name, db, unopened)
+		if err != nil {
+			return err
+		}
+		defer release()
 	}
 	var pools errgroup.Group
 	for _, lent := range s.lent {
 		pools.Go(func() error { return lent.AcquireFunc(ctx, func(*pgxpool.Conn) error { return nil }) })
 	}
-	return pools.Wait()
+	err := pools.Wait()
+	if keepReserve {
+		s.lent[len(s.lent)-1].GrowBy(s.bookBulk) // only Bulk grows
+	}
+	return err
+}
+
+// bookBulk books one more connection of Bulk, unless the server is far from full.
+func (s *Shard) bookBulk(ctx context.Context) (release func(), err error) {
+	if s.roomy.Load() {
+		return func() {}, nil
+	}
+	return pg.Book(ctx, s.Name, s.Light, 1)
 }
 
 // Open follows Connect. It raises the claim, and probes the server until ctx ends.
