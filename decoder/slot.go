@@ -48,8 +48,8 @@ func (s Slot) Create(ctx context.Context, conn *pgx.Conn, opening string) (pg.LS
 	results, err := conn.PgConn().Exec(ctx, opening+nextTransaction+fmt.Sprintf(`
 		SET LOCAL lock_timeout = 0;
 		SELECT lsn FROM pg_create_logical_replication_slot(%s, 'pgoutput')`, pg.Literal(string(s)))).ReadAll()
-	if cause, ok := errors.AsType[*pgconn.PgError](err); ok && strings.Contains(cause.Hint, "output_plugin_libraries") {
-		return 0, platform.PluginRefused(pg.Ident(conn.Config().User)) // its SQLSTATE is that of any missing privilege
+	if cause, ok := errors.AsType[*pgconn.PgError](err); ok && cause.Code == pg.InsufficientPrivilege && cause.Routine == "StartupDecodingContext" {
+		return 0, platform.PluginRefused(pg.Ident(conn.Config().User)) // the only privilege that this routine checks
 	}
 	if err != nil {
 		return 0, err

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -49,10 +50,16 @@ func Undefined(err error) bool {
 	return Code(err) == UndefinedTable || Code(err) == "42703" || Code(err) == "42883"
 }
 
+// allocators are the server's routines whose only internal error is a request for too much. From version 17 on, the first reports it for all.
+var allocators = []string{
+	"MemoryContextSizeFailure", "palloc", "palloc0", "palloc_extended", "repalloc", "repalloc_extended",
+	"MemoryContextAlloc", "MemoryContextAllocZero", "MemoryContextAllocZeroAligned", "MemoryContextAllocExtended",
+}
+
 // TooLarge reports whether a value has outgrown the 1 GB that the server can hold in one piece.
 func TooLarge(err error) bool {
 	e, ok := errors.AsType[*pgconn.PgError](err)
-	return ok && (e.Routine == "enlargeStringInfo" || e.Code == "XX000" && strings.HasPrefix(e.Message, "invalid memory alloc request size"))
+	return ok && (e.Routine == "enlargeStringInfo" || e.Code == "XX000" && slices.Contains(allocators, e.Routine))
 }
 
 // NoPartition reports whether a row has found no partition to go to.

@@ -38,3 +38,16 @@ func TestUnreachableGivesTheAddressAndTheReason(t *testing.T) {
 		}
 	}
 }
+
+func TestTooLargeKnowsTheServersAllocator(t *testing.T) {
+	db := pgtest.NewDB(t)
+	for statement, want := range map[string]bool{
+		"SELECT to_char(now(), repeat('x', 90000000))":                                                   true, // it allocates twelve times the format's length
+		"SELECT format('%1073741823s', 'x')":                                                             true,
+		"DO $$ BEGIN RAISE internal_error USING MESSAGE = 'invalid memory alloc request size 1'; END $$": false,
+	} {
+		if err := db.Try(statement); err == nil || pg.TooLarge(err) != want {
+			t.Errorf("%s gives %v; want TooLarge to be %v", statement, err, want)
+		}
+	}
+}
