@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -255,12 +254,8 @@ func runPatiently(ctx context.Context, db *pgxpool.Pool, statement string, leave
 	return err
 }
 
-func oidsOf(leaves []Leaf) []uint32 {
-	return seq.Map(leaves, func(leaf Leaf) uint32 { return leaf.OID })
-}
-
 func lockedLeaf(ctx context.Context, db *pgxpool.Pool, leaves []Leaf) (string, error) {
-	oids := oidsOf(leaves)
+	oids := seq.Map(leaves, func(leaf Leaf) uint32 { return leaf.OID })
 	holders, err := pg.Maintaining(oids).Holders(ctx, db)
 	if err != nil || len(holders) == 0 {
 		return "", err
@@ -272,39 +267,46 @@ func lockedLeaf(ctx context.Context, db *pgxpool.Pool, leaves []Leaf) (string, e
 // emptyingPatience bounds all that DropPublication does for the writers' sake.
 const emptyingPatience = time.Second
 
-// So many transactions, each of which may wait 100 ms, fit into that.
-const maxInOneMessage = 8
-
-// DropPublication first takes the tables out, and lets the writers that are inside end. A session's first UPDATE of a table lists
+// dropPublicationSQL first takes the tables out, and lets the writers that are inside end. A session's first UPDATE of a table lists
 // its publications and then reads each, and fails if one has gone in between. A locked table or a long transaction is not waited for.
+// It commits as it goes, so it must be sent alone.
+const dropPublicationSQL = `
+	DO $drop$ DECLARE members oid[]; writers text[]; deadline timestamptz; pause float8 := 0.002; BEGIN
+	  {first}
+	  deadline := clock_timestamp() + '{patience} ms';
+	  members := ARRAY(SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = '{name}');
+	  FOR n IN 1..cardinality(members) BY {at once} LOOP
+	    EXIT WHEN clock_timestamp() > deadline;
+	    SET LOCAL lock_timeout = '100ms';
+	    SET LOCAL synchronous_commit = off; -- the last commit waits for them all
+	    BEGIN
+	      EXECUTE 'ALTER PUBLICATION {name} DROP TABLE ' ||
+	        (SELECT string_agg('ONLY ' || member::regclass::text, ', ') FROM unnest(members[n : n + {at once} - 1]) member);
+	    EXCEPTION WHEN OTHERS THEN -- the drop takes them out
+	    END;
+	    COMMIT;
+	  END LOOP;
+	  WHILE members <> '{}' AND clock_timestamp() < deadline LOOP
+	    writers := ARRAY(
+	      SELECT DISTINCT virtualtransaction FROM pg_locks
+	       WHERE granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+	         AND relation = ANY (members) AND {writing} AND (writers IS NULL OR virtualtransaction = ANY (writers)));
+	    EXIT WHEN writers = '{}';
+	    PERFORM pg_sleep(pause);
+	    pause := least(2 * pause, 0.1);
+	  END LOOP;
+	  DROP EVENT TRIGGER IF EXISTS {name};
+	  DROP PUBLICATION IF EXISTS {name};
+	END $drop$`
+
+// dropSQL runs some statements of PL/pgSQL, and then drops the publication.
+func (s Slot) dropSQL(first string) string {
+	return strings.NewReplacer("{first}", first, "{name}", string(s), "{writing}", string(pg.Writes),
+		"{at once}", fmt.Sprint(leavesAtOnce), "{patience}", fmt.Sprint(emptyingPatience.Milliseconds())).Replace(dropPublicationSQL)
+}
+
+// DropPublication drops it, if it exists, in a way that fails no writer.
 func (s Slot) DropPublication(ctx context.Context, q pg.Querier) error {
-	rows, _ := q.Query(ctx, `
-		SELECT c.oid, n.nspname, c.relname FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
-		  JOIN pg_class c ON c.oid = r.prrelid JOIN pg_namespace n ON n.oid = c.relnamespace WHERE p.pubname = $1::text`, pgx.QueryExecModeExec, string(s))
-	leaves, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (l Leaf, err error) {
-		err = row.Scan(&l.OID, &l.Name.Schema, &l.Name.Object)
-		return l, err
-	})
-	if err != nil {
-		return err
-	}
-	deadline := time.Now().Add(emptyingPatience)
-	emptying := seq.Map(slices.Collect(slices.Chunk(leaves, leavesAtOnce)), func(some []Leaf) string { return s.alterSQL("DROP", some) })
-	if len(emptying) > 1 && len(emptying) <= maxInOneMessage {
-		if _, err := q.Exec(ctx, strings.Join(emptying, nextTransaction)); err == nil {
-			emptying = nil
-		}
-	}
-	for _, statement := range emptying {
-		if time.Now().Before(deadline) { // after any failure, the drop takes the tables out
-			_, _ = q.Exec(ctx, statement)
-		}
-	}
-	if len(leaves) > 0 {
-		if err := pg.Writing(oidsOf(leaves)).AwaitUntil(ctx, q, deadline); err != nil {
-			return err
-		}
-	}
-	_, err = q.Exec(ctx, fmt.Sprintf("DROP EVENT TRIGGER IF EXISTS %[1]s; DROP PUBLICATION IF EXISTS %[1]s", s))
+	_, err := q.Exec(ctx, s.dropSQL(""))
 	return err
 }

@@ -102,25 +102,6 @@ func Rates(ctx context.Context, server config.Server, db *pgxpool.Pool, cluster 
 // LookSlot names the publication of Rates, and begins the name of its slot.
 func LookSlot(cluster string) Slot { return Slot(SlotPrefix(cluster) + "look") }
 
-// dropperSQL waits for a look's lock, and then drops the publication if it is still there. It does so in the steps of DropPublication.
-const dropperSQL = `
-	DO $$ DECLARE member regclass; BEGIN
-	  SET lock_timeout = 0;
-	  PERFORM pg_advisory_lock(hashtextextended('%[1]s', 0));
-	  IF NOT EXISTS (SELECT FROM pg_publication WHERE pubname = '%[1]s') THEN RETURN; END IF;
-	  SET lock_timeout = '100ms';
-	  FOR member IN SELECT prrelid FROM pg_publication_rel JOIN pg_publication p ON p.oid = prpubid WHERE pubname = '%[1]s' LOOP
-	    BEGIN
-	      EXECUTE format('ALTER PUBLICATION %[1]s DROP TABLE ONLY %%s', member);
-	    EXCEPTION WHEN lock_not_available THEN
-	    END;
-	    COMMIT;
-	  END LOOP;
-	  PERFORM pg_sleep(%[2]g);
-	  DROP EVENT TRIGGER IF EXISTS %[1]s;
-	  DROP PUBLICATION %[1]s;
-	END $$`
-
 // startDropper has the server tidy up if this process is killed: a backend does not notice that its client has gone until it answers.
 // A look does not depend on it. Call await once the look's lock is free.
 func (s Slot) startDropper(ctx context.Context, server config.Server) (await func()) {
@@ -128,9 +109,9 @@ func (s Slot) startDropper(ctx context.Context, server config.Server) (await fun
 	if err != nil {
 		return func() {}
 	}
-	_, _ = conn.Exec(ctx, "SET client_connection_check_interval = 0")
+	_, _ = conn.Exec(ctx, "SET client_connection_check_interval = 0; SET lock_timeout = 0")
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	answer := conn.PgConn().Exec(ctx, fmt.Sprintf(dropperSQL, s, emptyingPatience.Seconds()))
+	answer := conn.PgConn().Exec(ctx, s.dropSQL(fmt.Sprintf("PERFORM pg_advisory_lock(hashtextextended('%s', 0)); SET lock_timeout = '10s';", s)))
 	return func() {
 		defer time.AfterFunc(emptyingPatience, cancel).Stop() // another look may have taken the lock first
 		_ = answer.Close()

@@ -14,12 +14,14 @@ import (
 // Locks is a condition on pg_locks.
 type Locks string
 
-// Writing matches the locks that a transaction holds once it has written to one of the tables. They last until its commit is visible.
+// Writes matches the locks that a transaction holds once it has written to a table. They last until its commit is visible.
 // Drivers are left out, since each writes only the bucket that it moves.
+const Writes Locks = `mode IN ('RowExclusiveLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
+	AND coalesce(pid, 0) NOT IN (SELECT pid FROM pg_stat_activity WHERE application_name ~ '^bucketshift [0-9a-f]{16} ')`
+
+// Writing is Writes on some tables.
 func Writing(tables []uint32) Locks {
-	return Locks(fmt.Sprintf(`
-		relation = ANY ('%s') AND mode IN ('RowExclusiveLock', 'ShareRowExclusiveLock', 'ExclusiveLock', 'AccessExclusiveLock')
-		AND coalesce(pid, 0) NOT IN (SELECT pid FROM pg_stat_activity WHERE application_name ~ '^bucketshift [0-9a-f]{16} ')`, OIDArray(tables)))
+	return Locks(fmt.Sprintf("relation = ANY ('%s') AND %s", OIDArray(tables), Writes))
 }
 
 // Maintaining is the locks that keep a table from being published: those of VACUUM, CREATE INDEX and other DDL.
