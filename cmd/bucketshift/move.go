@@ -30,6 +30,7 @@ Buckets with the same source move as a group; if one is refused, the rest contin
 With ranges or hashes, any interval LO..HI can move.`,
 		Example: "  bucketshift move 42 --to s1 --dry-run\n  bucketshift move 42 --to s1\n  bucketshift move 42 --to s1 --hold --max-copy-rate 20MB\n  bucketshift move --buckets-from tenants.txt --to s1",
 	}, func(ctx context.Context, c *control.Control, buckets []string) error {
+		c.Cluster.Warm(ctx, target)
 		if dryRun {
 			return app.dryRun(ctx, c, estimate.Request{Buckets: buckets, Target: target, Options: flags.options, Detach: detach})
 		}

@@ -46,6 +46,7 @@ type Cluster struct {
 	ids   map[string]*Identity // of the pools that have been found usable
 
 	definitions sync.Map // of *ddl.Cache, by shard
+	warming     sync.Map // by shard: a channel that is closed when Warm has ended
 }
 
 // Shard is a shard that has been found to be what the configuration calls it.
@@ -131,8 +132,33 @@ func (c *Cluster) Close() {
 	pg.ClosePools(slices.Collect(maps.Values(c.pools))...)
 }
 
+// Warm begins to connect to a shard that will soon be needed. A failure is left for that use to report.
+func (c *Cluster) Warm(ctx context.Context, name string) {
+	done := make(chan struct{})
+	if _, begun := c.warming.LoadOrStore(name, done); begun {
+		return
+	}
+	go func() {
+		defer close(done)
+		defer c.warming.Delete(name)
+		if shard, err := c.connect(ctx, name); err == nil && shard.DB.Stat().TotalConns() == 0 {
+			_ = shard.DB.AcquireFunc(ctx, func(*pgxpool.Conn) error { return nil })
+		}
+	}()
+}
+
 // Shard connects to a shard.
 func (c *Cluster) Shard(ctx context.Context, name string) (*Shard, error) {
+	if done, warming := c.warming.Load(name); warming { // or the pool would open a second connection
+		select {
+		case <-done.(chan struct{}):
+		case <-ctx.Done():
+		}
+	}
+	return c.connect(ctx, name)
+}
+
+func (c *Cluster) connect(ctx context.Context, name string) (*Shard, error) {
 	server, err := c.Config.Shard(name)
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -171,11 +172,16 @@ func names(value any) []string {
 	return out
 }
 
-var shardName = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]{0,62}$`)
+var namePattern = regexp.MustCompile(`^[\pL\pN_][\pL\pN_.-]*$`)
+
+// validName counts the length itself, since compiling a counted repeat of those classes would slow every start by 2 ms.
+func validName(name string) bool {
+	return namePattern.MatchString(name) && utf8.RuneCountInString(name) <= 63
+}
 
 func (c *Config) addServers(doc *document, f file) error {
 	for _, name := range doc.shardOrder() {
-		if !shardName.MatchString(name) {
+		if !validName(name) {
 			return doc.refuse("shards", name).because("%q is not a valid name for a shard", name).
 				Then("use up to 63 letters, digits, dots, dashes and underscores")
 		}

@@ -136,7 +136,7 @@ func (c *Config) addSchemas(at place, written []string) error {
 }
 
 func (c *Config) addBucket(at place, bucket string, written []string) error {
-	if !shardName.MatchString(bucket) {
+	if !validName(bucket) {
 		return at.because("%q is not a valid name for a bucket", bucket).Then("use up to 63 letters, digits, dots, dashes and underscores")
 	}
 	if written == nil {

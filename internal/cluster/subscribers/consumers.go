@@ -73,24 +73,28 @@ func (d Downstream) Slots(sees ...config.Sees) (slots []string) {
 	return slots
 }
 
+// ConsumersSQL lists the Consumers of a database.
+//
+// A WAL sender shows the command that started it, unless that was too long. A slot for a table's first copy is its subscription's.
+// That of a REPACK is the server's own. A standby that has logical slots shows it by the catalog_xmin of its physical one.
+// The primary cannot tell those from the failover slots that the standby keeps in step, so they count too.
+const ConsumersSQL = `
+	SELECT slot_name::text, plugin::text,
+	       CASE WHEN query ~* '[(,] *("?origin"? +''none''|"only-local"( +''(1|on|t|true|y|yes)'')? *[,)])' THEN 'skips'
+	            WHEN query ~* '^START_REPLICATION .*(\)|/[[:xdigit:]]+) *;?$' THEN 'takes'
+	            WHEN active THEN 'hidden' ELSE 'absent' END,
+	       CASE WHEN plugin = 'pgoutput' AND current_setting('server_version_num')::int >= 160000 THEN 'origin = none'
+	            WHEN plugin = 'test_decoding' THEN 'only-local' ELSE '' END
+	  FROM pg_replication_slots LEFT JOIN pg_stat_activity ON pid = active_pid
+	 WHERE database = current_database() AND slot_name !~ '^(bucketshift_|pg_\d+_sync_|pg_repack_\d+$)'
+	UNION ALL
+	SELECT slot_name::text, '` + onStandby + `', 'hidden', '' FROM pg_replication_slots
+	 WHERE slot_type = 'physical' AND catalog_xmin IS NOT NULL AND current_setting('server_version_num')::int >= 160000
+	 ORDER BY 1`
+
 // ReadDownstream costs one round trip where there is no consumer.
 func ReadDownstream(ctx context.Context, q pg.Querier, cfg *config.Config) (d Downstream, err error) {
-	// A WAL sender shows the command that started it, unless that was too long. A slot for a table's first copy is its subscription's.
-	// That of a REPACK is the server's own. A standby that has logical slots shows it by the catalog_xmin of its physical one.
-	// The primary cannot tell those from the failover slots that the standby keeps in step, so they count too.
-	d.Consumers, err = pg.Rows[Consumer](ctx, q, `
-		SELECT slot_name::text, plugin::text,
-		       CASE WHEN query ~* '[(,] *("?origin"? +''none''|"only-local"( +''(1|on|t|true|y|yes)'')? *[,)])' THEN 'skips'
-		            WHEN query ~* '^START_REPLICATION .*(\)|/[[:xdigit:]]+) *;?$' THEN 'takes'
-		            WHEN active THEN 'hidden' ELSE 'absent' END,
-		       CASE WHEN plugin = 'pgoutput' AND current_setting('server_version_num')::int >= 160000 THEN 'origin = none'
-		            WHEN plugin = 'test_decoding' THEN 'only-local' ELSE '' END
-		  FROM pg_replication_slots LEFT JOIN pg_stat_activity ON pid = active_pid
-		 WHERE database = current_database() AND slot_name !~ '^(bucketshift_|pg_\d+_sync_|pg_repack_\d+$)'
-		UNION ALL
-		SELECT slot_name::text, '`+onStandby+`', 'hidden', '' FROM pg_replication_slots
-		 WHERE slot_type = 'physical' AND catalog_xmin IS NOT NULL AND current_setting('server_version_num')::int >= 160000
-		 ORDER BY 1`)
+	d.Consumers, err = pg.Rows[Consumer](ctx, q, ConsumersSQL)
 	if err != nil || len(d.Consumers) == 0 {
 		return d, err
 	}

@@ -23,20 +23,23 @@ type Publication struct {
 	Narrow string // statements that take the schema out of it
 }
 
-// Publications lists a database's publications that include the bucketshift schema.
+// PublicationsSQL lists a database's publications that include the bucketshift schema.
+// Narrow is one transaction, or a subscriber would meet changes from a time without its publication.
+const PublicationsSQL = `
+	SELECT quote_ident(pubname), CASE WHEN NOT puballtables THEN format('ALTER PUBLICATION %I DROP TABLES IN SCHEMA bucketshift;', pubname)
+	  ELSE format('BEGIN; DROP PUBLICATION %1$I; CREATE PUBLICATION %1$I%s WITH (publish = %L, publish_via_partition_root = %s%s); COMMIT;', pubname,
+	    (SELECT ' FOR TABLES IN SCHEMA ' || string_agg(quote_ident(nspname), ', ' ORDER BY nspname) FROM pg_namespace
+	      WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'bucketshift')),
+	    concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
+	                    CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END),
+	    pubviaroot::text, CASE to_jsonb(p) ->> 'pubgencols' WHEN 's' THEN ', publish_generated_columns = stored' END) END
+	  FROM pg_publication p
+	 WHERE puballtables OR oid IN (SELECT pnpubid FROM pg_publication_namespace WHERE pnnspid = to_regnamespace('bucketshift'))
+	 ORDER BY pubname`
+
+// Publications runs PublicationsSQL.
 func Publications(ctx context.Context, q pg.Querier) ([]Publication, error) {
-	// In one transaction, or a subscriber would meet changes from a time without its publication.
-	return pg.Rows[Publication](ctx, q, `
-		SELECT quote_ident(pubname), CASE WHEN NOT puballtables THEN format('ALTER PUBLICATION %I DROP TABLES IN SCHEMA bucketshift;', pubname)
-		  ELSE format('BEGIN; DROP PUBLICATION %1$I; CREATE PUBLICATION %1$I%s WITH (publish = %L, publish_via_partition_root = %s%s); COMMIT;', pubname,
-		    (SELECT ' FOR TABLES IN SCHEMA ' || string_agg(quote_ident(nspname), ', ' ORDER BY nspname) FROM pg_namespace
-		      WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'bucketshift')),
-		    concat_ws(', ', CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
-		                    CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END),
-		    pubviaroot::text, CASE to_jsonb(p) ->> 'pubgencols' WHEN 's' THEN ', publish_generated_columns = stored' END) END
-		  FROM pg_publication p
-		 WHERE puballtables OR oid IN (SELECT pnpubid FROM pg_publication_namespace WHERE pnnspid = to_regnamespace('bucketshift'))
-		 ORDER BY pubname`)
+	return pg.Rows[Publication](ctx, q, PublicationsSQL)
 }
 
 // Warning is what to say of a database that has the schema already.

@@ -96,6 +96,9 @@ func (all *Drivers) Drive(ctx context.Context, id int64, until func(catalog.Move
 		return err
 	}
 	defer lease.Close()
+	if name := all.cluster.CatalogShard; name != "" { // the lease may have taken its pool's only connection
+		all.cluster.Warm(ctx, name)
+	}
 	g := newGoals(lease, all.cluster.Config)
 	defer g.close()
 	d := &driver{cluster: all.cluster, goals: g, until: until, waves: newWaves()}

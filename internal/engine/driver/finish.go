@@ -118,8 +118,8 @@ func (r *run) forgetGroup(ctx context.Context, takenOver bool) error {
 	forgetStandbys := func(s *attempt.Shard, await bool) error {
 		s.StopNotingStandbys()
 		r.dropDemotedSlots(ctx, s)
-		return s.AsClaimant(ctx, s.Serial, func(conn *pgxpool.Conn) error {
-			standbys := s.Standbys(r.Claim.Move)
+		standbys := s.Standbys(r.Claim.Move)
+		return s.AsClaimant(ctx, s.Light, func(conn *pgxpool.Conn) error {
 			standbys.DB = conn
 			if await {
 				if lagging, err := standbys.Await(ctx, finishPatience); err != nil || lagging != "" {
@@ -130,6 +130,8 @@ func (r *run) forgetGroup(ctx context.Context, takenOver bool) error {
 		})
 	}
 	return pipeline.Both(func() error { return forgetStandbys(r.Source, false) }, func() error {
-		return errors.Join(tablesync.Forget(ctx, r.Target.Serial, r.Claim.Move), forgetStandbys(r.Target, takenOver))
+		return pipeline.Both(
+			func() error { return tablesync.Forget(ctx, r.Target.Serial, r.Claim.Move) },
+			func() error { return forgetStandbys(r.Target, takenOver) })
 	})
 }

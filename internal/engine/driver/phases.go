@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
@@ -22,12 +23,13 @@ type syncer struct {
 	*run
 	copy *replica.Replica
 
-	tries     int64
-	intents   intents
-	rechecked time.Time     // see clearToCutOver
-	rehearsed bool          // the last try has moved its wave, which leaves all as ready as a rehearsal would
-	lastWave  bool          // no further one follows in this attempt
-	lastPause time.Duration // of the latest wave
+	tries      int64
+	intents    intents
+	rechecked  time.Time      // see clearToCutOver
+	rehearsed  bool           // the last try has moved its wave, which leaves all as ready as a rehearsal would
+	lastWave   bool           // no further one follows in this attempt
+	yieldUntil time.Time      // see maxYield
+	reporting  sync.WaitGroup // see reportPhase
 }
 
 // replicate is an attempt's work for moves that are neither cut over nor cancelled.
@@ -51,24 +53,24 @@ func (r *run) replicate(ctx context.Context) (nextStep, error) {
 	}
 	gone := r.only(r.moves.among(r.departed))
 	r.replicating, r.departed = false, nil
-	time.Sleep(min(s.lastPause, maxYield))
+	time.Sleep(time.Until(s.yieldUntil))
 	return gone.nextStepFor(gone.finish(ctx, handover))
 }
 
-// After a pause, the writers that waited arrive all at once. They go first: what is left to do may include reading the old copy.
+// After a pause, the writers that waited arrive all at once. They go first, for as long
+// as they have waited and at most this long: what is left to do may include reading the old copy.
 const maxYield = 20 * time.Millisecond
 
 // phases returns once nobody needs this driver, or once buckets have been cut over and no further wave is at hand.
 func (s *syncer) phases(ctx context.Context) error {
+	defer s.reporting.Wait()
 	phase := catalog.CatchingUp
 	copying, err := s.copy.Copying(ctx)
 	if copying {
 		phase = catalog.Copying
 	}
 	for err == nil {
-		if err = s.goals.setPhase(phase); err != nil {
-			break
-		}
+		s.reportPhase(phase)
 		switch phase {
 		case catalog.Copying:
 			phase, err = catalog.CatchingUp, s.copy.Copy(ctx)
@@ -86,6 +88,16 @@ func (s *syncer) phases(ctx context.Context) error {
 		}
 	}
 	return err
+}
+
+// reportPhase writes a phase to the catalog while its work begins, since no work depends on that record.
+func (s *syncer) reportPhase(phase catalog.Phase) {
+	s.reporting.Wait()
+	s.reporting.Go(func() {
+		if err := s.goals.setPhase(phase); err != nil {
+			s.Tasks.End(err)
+		}
+	})
 }
 
 func (s *syncer) catchUp(ctx context.Context) error {
@@ -123,6 +135,7 @@ func (s *syncer) verify(ctx context.Context) (_ catalog.Phase, err error) {
 	}
 	s.failures, proof.Report.Repaired = 0, repaired
 	showBlockers(s.Meter, all, proof.Report)
+	s.reporting.Wait() // or the earlier phase could replace this one
 	if err := s.goals.lease.Answer(head.VerifyAsked, proof.Report, s.goals.progress()); err != nil || head.VerifyAsked == head.VerifyAnswered {
 		return catalog.Ready, err
 	}

@@ -204,7 +204,7 @@ func (s *syncer) pause(ctx context.Context, stopped replica.Exclusive, conn *pgx
 	if outcome.Cause != nil {
 		s.log.Warn().Err(outcome.Cause).Msgf("take_over has failed on %s, and is tried again; writers wait until it succeeds", s.Target.Name)
 	}
-	s.departed, s.lastPause = append(s.departed, outcome.Wave...), outcome.Pause
+	s.departed, s.yieldUntil = append(s.departed, outcome.Wave...), time.Now().Add(min(outcome.Pause, maxYield))
 	err = s.announce(ctx, latest.among(outcome.Wave), func(string) string { return try.Token }, outcome.Pause)
 	if err != nil || len(s.departed) == len(s.moves) {
 		return &outcome, err

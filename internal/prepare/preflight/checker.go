@@ -11,6 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/subscribers"
 	"github.com/bucketshift/bucketshift/internal/pg"
@@ -41,6 +42,7 @@ type side struct {
 	state          *readiness.State // nil until it is read
 	constraints    constraints      // nil until they are asked for
 	interleavedFor int64            // of a target: the N that remedies give to init --interleave-sequences
+	guards         fence.Guards     // of a target
 	// batch gathers the checks' questions, so that they share one round trip. Each check judges its answer when send brings it.
 	batch pgx.Batch
 	// withState gathers the questions that are asked again before a cutover. They travel with those of readState.

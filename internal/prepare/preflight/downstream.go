@@ -12,8 +12,13 @@ import (
 	"github.com/bucketshift/bucketshift/internal/schema"
 )
 
-// readDownstream finds the consumers of a shard's changes. holding says that the move has taken its origins already.
+// readDownstream sends the batch, and finds the consumers of a shard's changes. holding says that the move has taken its origins already.
 func (c *checker) readDownstream(ctx context.Context, s *side, holding bool) (err error) {
+	consumed := false
+	pg.Each(s.batch.Queue(subscribers.ConsumersSQL), func(subscribers.Consumer) { consumed = true })
+	if err := s.send(ctx); err != nil || !consumed {
+		return err
+	}
 	if s.downstream, err = subscribers.AwaitDownstream(ctx, s.DB, c.cluster.Config); err != nil || holding {
 		return err
 	}
@@ -67,16 +72,12 @@ var willSee = map[config.Sees]string{
 }
 
 // backupsAndPublications warns of replication and backups that know nothing of bucketshift.
-func (c *checker) backupsAndPublications(ctx context.Context, s *side) error {
+func (c *checker) backupsAndPublications(s *side) {
 	if s.triggers.On {
 		c.add(Info, s.Name, found("the guard triggers call functions in the bucketshift schema, so they do not restore from a dump without it (pg_dump -N, -n or -t)").
 			Then("dump the bucketshift schema too; or restore without stopping at errors, since only those triggers fail, and run: bucketshift init && bucketshift enforce on"))
 	}
-	publications, err := subscribers.Publications(ctx, s.DB)
-	for _, p := range publications {
-		c.add(Warning, s.Name, p.Warning())
-	}
-	return err
+	pg.Each(s.batch.Queue(subscribers.PublicationsSQL), func(p subscribers.Publication) { c.add(Warning, s.Name, p.Warning()) })
 }
 
 // subscriptions refuses the subscriptions that write into a moving table. They pass no guard, and do not follow a bucket.

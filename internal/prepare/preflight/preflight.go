@@ -42,7 +42,8 @@ func Move(ctx context.Context, cl *cluster.Cluster, r Request) (Report, error) {
 			back.asTarget(s, grants.Use{Target: true})
 		} else {
 			c.asTarget(s, grants.Use{Target: true, Enforce: source != nil && source.triggers.On && len(s.triggers.Uncovered(s.layout)) > 0})
-			c.asEither(ctx, s)
+			c.asEither(s)
+			s.guards = fence.Ask(&s.withState, r.Buckets)
 			back.sourceSettings(s, hasSlot)
 			grants.Ask(&s.batch, s.layout, grants.Use{Source: true}, func(lack grants.Lack) {
 				unpublishable = append(unpublishable, lack)
@@ -55,7 +56,7 @@ func Move(ctx context.Context, cl *cluster.Cluster, r Request) (Report, error) {
 		if r.Thorough {
 			s.askConstraints()
 		}
-		if err := cmp.Or(s.send(ctx), c.readState(ctx, s), c.readDownstream(ctx, s, hasSlot || r.Connected)); err != nil || !r.Thorough && !s.downstream.UsesOrigin() {
+		if err := cmp.Or(c.readDownstream(ctx, s, hasSlot || r.Connected), c.readState(ctx, s)); err != nil || !r.Thorough && !s.downstream.UsesOrigin() {
 			return err // a move finds out by itself whether it can read on a standby
 		}
 		return c.standby(ctx, s)
@@ -145,7 +146,7 @@ func Cluster(ctx context.Context, cl *cluster.Cluster) (Report, error) {
 		c.asSource(ctx, s, false)
 		c.asTarget(s, grants.Use{Source: true, Target: true})
 		c.connections(s)
-		return cmp.Or(s.send(ctx), c.readState(ctx, s), c.readDownstream(ctx, s, false), c.standby(ctx, s))
+		return cmp.Or(c.readDownstream(ctx, s, false), c.readState(ctx, s), c.standby(ctx, s))
 	})
 	model := slices.IndexFunc(sides, func(s *side) bool { return len(s.layout.Moving) > 0 })
 	for i, s := range sides {
@@ -186,7 +187,7 @@ func (c *checker) asSource(ctx context.Context, s *side, hasSlot bool) {
 	c.sharedTenantRows(s)
 	c.run(s.Name, c.unlistedTypes(ctx, s))
 	c.run(s.Name, c.staying(ctx, s))
-	c.asEither(ctx, s)
+	c.asEither(s)
 }
 
 func (c *checker) asTarget(s *side, use grants.Use) {
@@ -194,14 +195,14 @@ func (c *checker) asTarget(s *side, use grants.Use) {
 	c.privileges(s, use)
 }
 
-func (c *checker) asEither(ctx context.Context, s *side) {
+func (c *checker) asEither(s *side) {
 	if uncovered := s.triggers.Uncovered(s.layout); s.triggers.On && len(uncovered) > 0 {
 		c.add(Warning, s.Name, found("enforce does not yet cover %s", namesOf(uncovered)).Then("bucketshift enforce on (the next move does so too)"))
 	}
 	c.locks(s)
 	c.standbys(s)
 	c.subscriptions(s)
-	c.run(s.Name, c.backupsAndPublications(ctx, s))
+	c.backupsAndPublications(s)
 }
 
 func (c *checker) between(ctx context.Context, source, target *side) {

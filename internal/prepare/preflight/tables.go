@@ -143,10 +143,6 @@ func (c *checker) firingTriggers(s *side) {
 
 // targetRows refuses to write over rows that may be the only copy of a write.
 func (c *checker) targetRows(ctx context.Context, s *side, r Request) error {
-	guards, err := s.Guards(ctx, r.Buckets)
-	if err != nil {
-		return err
-	}
 	records, err := copies.Read(ctx, s.DB, r.Buckets)
 	kept, check := slices.Collect(maps.Keys(records)), copies.Copy.Check
 	if space := c.cluster.Space; !space.KeyIsName() { // an old copy may have the keys under another name
@@ -158,7 +154,7 @@ func (c *checker) targetRows(ctx context.Context, s *side, r Request) error {
 	}
 	var old, fresh []string
 	forced, withCopy := c.cluster.Scope(r.Forced...), c.cluster.Scope(kept...)
-	for bucket, guard := range guards {
+	for bucket, guard := range s.guards {
 		switch {
 		case guard.Owns():
 			c.refuse(r, bucket, found("bucket %s is on two shards: both %s and %s own it", refusal.Arg(bucket), r.Source, r.Target).
