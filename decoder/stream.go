@@ -27,11 +27,20 @@ const (
 	PollInterval = linger / 4
 )
 
-// ErrGap means that the slot cannot send all that follows the checkpoint.
-var ErrGap = errors.New("the slot was dropped, invalidated or recreated")
+// BrokenError says why a stream can never be read on from its position. A move then starts afresh.
+type BrokenError string
 
-// ErrTooLarge means that the server cannot put a row into a message. The slot will never get past it.
-var ErrTooLarge = errors.New("a row in the stream is over 1 GB as text")
+func (e BrokenError) Error() string { return string(e) }
+
+// Broken reports whether err is, or wraps, a BrokenError.
+func Broken(err error) bool { return errors.As(err, new(BrokenError)) }
+
+const (
+	// ErrGap means that the slot cannot send all that follows the checkpoint.
+	ErrGap BrokenError = "the slot was dropped, invalidated or recreated"
+	// ErrTooLarge means that the server cannot put a row into a message.
+	ErrTooLarge BrokenError = "a row in the stream is over 1 GB as text"
+)
 
 // Config says where to stream from.
 type Config struct {

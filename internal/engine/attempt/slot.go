@@ -17,7 +17,7 @@ import (
 )
 
 // ErrRewound means that a shard uses WAL positions a second time, as one does that was restored.
-var ErrRewound = errors.New("a shard has gone back to an earlier state, as after a restore")
+const ErrRewound decoder.BrokenError = "a shard has gone back to an earlier state, as after a restore"
 
 // MakeSlot makes the slot anew, and returns where it begins.
 func (s *Shard) MakeSlot(ctx context.Context) (start pg.LSN, err error) {

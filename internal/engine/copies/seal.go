@@ -209,7 +209,7 @@ func (d *Departed) drain(ctx context.Context, s *attempt.Shard, take func(*chang
 	switch redefined, isRedefined := errors.AsType[decoder.RedefinedError](err); {
 	case isRedefined:
 		d.keepAll(fmt.Sprintf("%s at %s, right after the cutover, so a write that skipped the guard cannot be ruled out", redefined, refusal.Time(redefined.At)))
-	case errors.Is(err, decoder.ErrGap), errors.Is(err, decoder.ErrTooLarge), errors.Is(err, attempt.ErrRewound):
+	case decoder.Broken(err):
 		d.keepAll(unprovable)
 	default:
 		return err

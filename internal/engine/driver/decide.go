@@ -117,7 +117,7 @@ func (m *memory) nextStepOf(err error) nextStep {
 		// If the lease is still ours, the catalog has lost count. If it is not, the next generation is refused.
 		m.generation = outranked.Generation
 		return tryLater
-	case errors.Is(err, decoder.ErrTooLarge), errors.Is(err, attempt.ErrRewound), errors.Is(err, decoder.ErrGap), pg.Code(err) == pg.Replay, pg.Transient(err):
+	case decoder.Broken(err), pg.Code(err) == pg.Replay, pg.Transient(err):
 		return tryLater
 	case refusal.Is(err), pg.TooLarge(err), pg.Code(err) == pg.DiskFull:
 		return stop
