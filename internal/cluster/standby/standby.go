@@ -73,9 +73,9 @@ type Source struct {
 	// Confirm fails unless all that has been read is the primary's. A read calls it before it commits
 	// anything that rests on that, and is not tried again afterwards. Otherwise Read calls it at the end.
 	Confirm func() error
-	// CatchUp waits until DB has all that the primary has committed so far. It is nil on the primary.
+	// CatchUp waits until DB has all that the primary has committed so far.
 	CatchUp func() error
-	// Hurry makes both fail with ErrBehind once they have waited so long in all. It is for a read that holds locks, and nil on the primary.
+	// Hurry makes both fail with ErrBehind once they have waited so long in all. It is for a read that holds locks.
 	Hurry func(within time.Duration)
 }
 
@@ -83,7 +83,10 @@ type Source struct {
 var ErrBehind = errors.New("the standby is behind")
 
 // Primary is the Source for a read that stays there.
-func Primary(db *pgxpool.Pool) Source { return Source{DB: db, Confirm: func() error { return nil }} }
+func Primary(db *pgxpool.Pool) Source {
+	current := func() error { return nil }
+	return Source{DB: db, Confirm: current, CatchUp: current, Hurry: func(time.Duration) {}}
+}
 
 // Work is a read. It may be run several times, and its context ends if the standby is lost.
 type Work func(ctx context.Context, from Source) error

@@ -115,11 +115,10 @@ func (r *Replica) copyShared(ctx context.Context, reason shared.Reason, keys cha
 func (r *Replica) writeShared(ctx context.Context, reason shared.Reason, keys change.Keys) (differing change.Keys, err error) {
 	primary := standby.Primary(r.cfg.Source.Serial)
 	write := func(reading context.Context, from standby.Source) error {
-		if differing = (change.Keys{}); from.Hurry == nil {
+		if differing = (change.Keys{}); from.DB == r.cfg.Source.Bulk { // on the primary, reads by key belong on Serial
 			from = primary
-		} else {
-			from.Hurry(standbyWait)
 		}
+		from.Hurry(standbyWait)
 		return r.write(ctx, func(tx *pipeline.Tx) error { return r.shared.copier.Copy(reading, from, tx, reason, keys, differing) })
 	}
 	for ; reason == shared.Listed && r.shared.standbyMisses < maxStandbyMisses; r.shared.standbyMisses++ {

@@ -161,7 +161,7 @@ func (w *walk) copyParts(ctx context.Context, parts []*part) error {
 	}
 	// The source is read second. So what it has is never older than what another move has written to the target.
 	err := w.tx.Flush(ctx)
-	if err == nil && w.from.CatchUp != nil {
+	if err == nil {
 		err = w.from.CatchUp()
 	}
 	if err == nil {
