@@ -6,6 +6,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
+	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
 func TestMoveNeverGoesOnAcrossAGap(t *testing.T) {
@@ -40,7 +41,9 @@ func TestMoveNeverGoesOnAcrossAGap(t *testing.T) {
 		}
 		move.Kill()
 	}
-	r.Move(bucket, "s1")
+	if copied := r.Move(bucket, "s1").RowsCopied; copied < pgtest.SeedRows/2 {
+		t.Errorf("%d rows were copied, which leaves out the first copy", copied)
+	}
 	r.Must("status", bucket).Expect(refusal.Done, "starting afresh: the slot was dropped, invalidated or recreated")
 	r.assertEndsOn("s1")
 }

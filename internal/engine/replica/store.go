@@ -112,8 +112,10 @@ func (r *Replica) show() {
 }
 
 // showCopied counts the chunks anew. No worker may be copying one.
+// The rows copied never fall, since those of chunks that were given up, as by starting afresh, have been written all the same.
 func (r *Replica) showCopied() {
 	r.cfg.Meter.Update(func(p *monitor.Progress) {
+		before := p.RowsCopied
 		p.RowsTotal, p.RowsCopied, p.RowsCovered, p.BytesCopied = 0, 0, 0, 0
 		for _, k := range r.tables.Chunks(tablesync.All) {
 			p.RowsTotal += k.Rows
@@ -121,6 +123,7 @@ func (r *Replica) showCopied() {
 				countCopied(p, k)
 			}
 		}
+		p.RowsCopied = max(p.RowsCopied, before)
 	})
 }
 
