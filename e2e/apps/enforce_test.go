@@ -172,3 +172,18 @@ func TestEnforceRejectsAFollowerWithoutItsParent(t *testing.T) {
 	c.Must("freeze", "42")
 	pgtest.WantRedirect(t, app.Try(`COMMIT`), "BS003")
 }
+
+func TestInitRemovesALeftoverGuardTriggerWhileEnforceIsOff(t *testing.T) {
+	t.Parallel()
+	c := shop(t)
+	c.Must("enforce", "on")
+	c.ExecAll(`UPDATE bucketshift.shard SET enforced = false`) // as an enforce off that was killed leaves it
+	const guarded = `SELECT count(*) > 0 FROM pg_trigger WHERE starts_with(tgname, 'zz_bucketshift_guard') AND tgrelid IN ('events'::regclass, 'events_low'::regclass)`
+	c.DB("s0").Want(guarded, "t")
+	c.Configure(shopRules + "[tables.events]\nignore = true\n")
+	c.Must("init")
+	for _, shard := range []string{"s0", "s1"} {
+		c.DB(shard).Want(guarded, "f")
+		c.DB(shard).Want(`SELECT enforced FROM bucketshift.shard`, "f")
+	}
+}

@@ -174,8 +174,7 @@ func Off(ctx context.Context, db *pgxpool.Pool, keeping map[schema.Name]bool) er
 	return remove(ctx, db, Triggers, func(name schema.Name) bool { return !keeping[name] })
 }
 
-// Update covers every table, if enforce is on or is to be turned on. It also removes the guard triggers from
-// tables that the configuration has since made ignored, shared, or at home on this shard.
+// Update covers every table, if enforce is on or is to be turned on. It then calls Release.
 func Update(ctx context.Context, db *pgxpool.Pool, shard string, layout *schema.Layout, turnOn bool) error {
 	installed, err := Read(ctx, db, layout)
 	if err == nil && (installed.On || turnOn) {
@@ -184,6 +183,11 @@ func Update(ctx context.Context, db *pgxpool.Pool, shard string, layout *schema.
 	if err != nil {
 		return err
 	}
+	return Release(ctx, db, shard, layout)
+}
+
+// Release removes the guard triggers from tables that the configuration has since made ignored, shared, or at home on this shard.
+func Release(ctx context.Context, db *pgxpool.Pool, shard string, layout *schema.Layout) error {
 	released := func(t *schema.Table) bool {
 		return t != nil && (t.Role == schema.Ignored && t.WholeIn == "" || t.Role == schema.Shared || t.Home == shard)
 	}

@@ -25,6 +25,18 @@ func SetEnforced(ctx context.Context, c *cluster.Cluster, on bool) error {
 	})
 }
 
+// followRules is what init does to a shard's guard triggers. A new table with a bucket column is left to enforce on, or to the next move.
+func followRules(ctx context.Context, c *cluster.Cluster, shard *cluster.Shard) error {
+	if c.Space.WholeTables() {
+		return coverAll(ctx, shard, c.Config.Tables, false)
+	}
+	layout, err := c.Layout(ctx, shard)
+	if err != nil {
+		return err
+	}
+	return enforce.Release(ctx, shard.DB, shard.Name, layout)
+}
+
 // coverAll gives all of a shard's tables their triggers, if enforce is on or is to be turned on.
 func coverAll(ctx context.Context, shard *cluster.Shard, rules config.Tables, turnOn bool) error {
 	return schema.DiscoverEach(ctx, shard.DB, rules, nil, func(layout *schema.Layout) error {

@@ -136,8 +136,8 @@ func Init(ctx context.Context, cfg *config.Config, options InitOptions) (*cluste
 	if err == nil {
 		err = c.KeepTriggers(ctx)
 	}
-	if err == nil && id.Space.WholeTables() {
-		err = c.All(ctx, func(ctx context.Context, shard *cluster.Shard) error { return coverAll(ctx, shard, cfg.Tables, false) })
+	if err == nil {
+		err = c.All(ctx, func(ctx context.Context, shard *cluster.Shard) error { return followRules(ctx, c, shard) })
 	}
 	if err != nil {
 		c.Close()
