@@ -9,6 +9,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/refusal"
+	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
 const pollInterval = 100 * time.Millisecond
@@ -48,31 +49,44 @@ func (a *attendance) listOpen() {
 	}
 }
 
-// refresh brings the moves up to date, and returns the groups in which some are not over.
+// reread reads the open moves of the groups that wanted accepts.
+func (a *attendance) reread(ctx context.Context, wanted func(id int64, places []int) bool) error {
+	var stale []catalog.Move
+	for id, places := range a.open {
+		if wanted(id, places) {
+			stale = append(stale, seq.Map(places, func(place int) catalog.Move { return a.moves[place] })...)
+		}
+	}
+	if stale == nil {
+		return nil
+	}
+	now, err := a.scheduler.follow(ctx, stale)
+	if err != nil {
+		return err
+	}
+	for _, m := range now {
+		a.moves[a.places[m.Bucket]] = m
+	}
+	a.listOpen()
+	return nil
+}
+
+// refresh brings the moves up to date, and returns the groups in which some are not over. The first round takes the moves as they were given.
 func (a *attendance) refresh(ctx context.Context) ([]catalog.Group, error) {
-	s := a.scheduler
-	groups, err := s.Catalog.Groups(ctx, slices.Collect(maps.Keys(a.open)))
+	err := a.reread(ctx, func(_ int64, places []int) bool { return len(a.read) > 0 && len(places) <= maxPolled })
+	if err != nil || len(a.open) == 0 {
+		return nil, err
+	}
+	groups, err := a.scheduler.Catalog.Groups(ctx, slices.Collect(maps.Keys(a.open)))
 	if err != nil {
 		return nil, err
 	}
-	var stale []catalog.Move
-	for id, places := range a.open {
-		i := slices.IndexFunc(groups, func(g catalog.Group) bool { return g.ID == id })
-		if i < 0 || len(places) <= maxPolled || groups[i].Resting() && groups[i].Version != a.read[id] {
-			for _, place := range places {
-				stale = append(stale, a.moves[place])
-			}
-		}
-	}
-	if stale != nil {
-		now, err := s.follow(ctx, stale)
-		if err != nil {
-			return nil, err
-		}
-		for _, m := range now {
-			a.moves[a.places[m.Bucket]] = m
-		}
-		a.listOpen()
+	err = a.reread(ctx, func(id int64, _ []int) bool {
+		g := seq.Find(groups, func(g catalog.Group) bool { return g.ID == id })
+		return g.ID != id || g.Resting() && g.Version != a.read[id]
+	})
+	if err != nil {
+		return nil, err
 	}
 	for _, g := range groups {
 		a.read[g.ID] = g.Version
