@@ -49,7 +49,7 @@ func statusCommand(app *app) *cobra.Command {
 		}),
 	}
 	cmd.Flags().BoolVar(&idle, "idle", false, "exit 3 while a move or rebalance is in progress, or a bucket needs recover; with --watch, wait for that to end")
-	cmd.Flags().BoolVar(&watch, "watch", false, "redraw every second; with --json, print one value each time")
+	cmd.Flags().BoolVar(&watch, "watch", false, "redraw every second, and ask the shards every 5 s; with --json, print one value each time")
 	return cmd
 }
 
@@ -67,6 +67,9 @@ func addLiveRun(ctx context.Context, c *control.Control, bucket *string, status 
 }
 
 func (a *app) watchStatus(ctx context.Context, c *control.Control, bucket *string, status cluster.Status, untilIdle bool) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go c.Overview.WatchShards(ctx)
 	screen := display.Screen{Out: os.Stdout}
 	for {
 		if err := a.print(status, func() { screen.Draw(status) }); err != nil || untilIdle && status.Busy() == nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
+	"github.com/bucketshift/bucketshift/internal/testkit/network"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
 )
 
@@ -170,6 +171,23 @@ func TestStatusMarksTheRoutesOfAShardThatDoesNotAnswer(t *testing.T) {
 	watch := c.Start([]string{"status", "--watch", "--json"})
 	pgtest.Eventually(t, "a watch to warn each time", func() bool { return strings.Count(watch.Stdout(), "cannot connect to s1") > 1 })
 	watch.Kill()
+}
+
+func TestAWatchGoesOnBesideAShardThatHangs(t *testing.T) {
+	t.Parallel()
+	c := twoShards(t)
+	c.Must("assign", "43", "s1")
+	link := network.To(t, c, "s1")
+	watch := c.Start([]string{"status", "--watch", "--json"})
+	defer watch.Kill()
+	draws := func() int { return strings.Count(watch.Stdout(), `"routes"`) }
+	pgtest.Eventually(t, "the first status", func() bool { return draws() > 0 })
+	link.Swallow(network.Replies)
+	pgtest.Eventually(t, "the watch to notice", func() bool { return strings.Contains(watch.Stdout(), "s1 does not answer in time") })
+	// A watch that waited for the shard would have drawn once or twice by now.
+	if out := watch.Stdout(); draws() < 4 || strings.Contains(out, "out of date") {
+		t.Errorf("the watch was held up:\n%s", out)
+	}
 }
 
 func TestStatusIdleAndWatch(t *testing.T) {

@@ -6,29 +6,44 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/cluster/failover"
+	"github.com/bucketshift/bucketshift/internal/cluster/home"
 	"github.com/bucketshift/bucketshift/internal/ops/goals"
 	"github.com/bucketshift/bucketshift/internal/ops/rebalance"
 	"github.com/bucketshift/bucketshift/internal/ops/recovery"
 	"github.com/bucketshift/bucketshift/internal/prepare/preflight"
+	"github.com/bucketshift/bucketshift/internal/retry"
 	"github.com/bucketshift/bucketshift/verify"
 )
 
-// Finding the tables that stay behind reads every shard's catalog, so it is done at most this often.
-const stayingTTL = 30 * time.Second
+const (
+	// Finding the tables that stay behind reads every shard's catalog, so it is done at most this often.
+	stayingTTL = 30 * time.Second
+	// A watch asks the shards this often.
+	shardsInterval = 5 * time.Second
+)
 
 // Service reads one cluster.
 type Service struct {
 	Cluster *cluster.Cluster
 	Goals   *goals.Service
 
+	shards atomic.Pointer[shardsSeen] // at the last look
+
 	mu        sync.Mutex
 	staying   string // the last answer of StayingBehind
 	stayingAt time.Time
+}
+
+// shardsSeen is what a status learns from the shards alone.
+type shardsSeen struct {
+	silent map[string]error
+	homes  home.Report
 }
 
 // Status corrects the catalog from the guards, and reads it. bucket may be nil.
@@ -55,37 +70,49 @@ func (s *Service) status(ctx context.Context, bucket *string, silent map[string]
 	if err == nil && bucket != nil && len(status.Routes)+len(status.Unsettled) == 0 {
 		_, err = s.Cluster.Owner(ctx, *bucket)
 	}
-	s.addWarnings(ctx, &status, silent)
+	s.addWarnings(ctx, &status, s.look(ctx, silent))
 	return status, err
 }
 
-// Again is Uncorrected for a watch. Of the guards it reads only those of the buckets that were unsettled before.
+func (s *Service) look(ctx context.Context, silent map[string]error) *shardsSeen {
+	seen := &shardsSeen{silent, s.Cluster.Homes(ctx)}
+	s.shards.Store(seen)
+	return seen
+}
+
+// WatchShards looks at the shards for Again until ctx ends. It runs apart, so that a shard which hangs holds no redraw up.
+func (s *Service) WatchShards(ctx context.Context) {
+	for retry.Sleep(ctx, shardsInterval) == nil {
+		asking, cancel := context.WithTimeout(ctx, catalog.QueryTimeout)
+		silent := s.Cluster.Each(asking, func(ctx context.Context, shard *cluster.Shard) error { return shard.DB.Ping(ctx) })
+		cancel()
+		s.look(ctx, silent)
+	}
+}
+
+// Again follows Status in a watch. Of the guards it reads only those of the buckets that were unsettled before.
 func (s *Service) Again(ctx context.Context, bucket *string, before cluster.Status) (cluster.Status, error) {
 	status, err := s.Cluster.Status(ctx, bucket)
-	var silent map[string]error
-	if len(before.Unconfirmed) > 0 {
-		silent = s.Cluster.Each(ctx, func(ctx context.Context, shard *cluster.Shard) error { return shard.DB.Ping(ctx) })
-	}
+	seen := s.shards.Load()
 	if len(before.Unsettled) > 0 {
-		status.Unsettled = failover.Survey(ctx, s.Cluster, failover.Request{Buckets: recovery.Buckets(before.Unsettled), Silent: silent}).Unsettled
+		status.Unsettled = failover.Survey(ctx, s.Cluster, failover.Request{Buckets: recovery.Buckets(before.Unsettled), Silent: seen.silent}).Unsettled
 	}
-	s.addWarnings(ctx, &status, silent)
+	s.addWarnings(ctx, &status, seen)
 	return status, err
 }
 
-func (s *Service) addWarnings(ctx context.Context, status *cluster.Status, silent map[string]error) {
+func (s *Service) addWarnings(ctx context.Context, status *cluster.Status, seen *shardsSeen) {
 	for _, u := range status.Unsettled {
 		status.Warnings = append(status.Warnings, u.Problem)
 	}
-	status.Unconfirmed = slices.Sorted(maps.Keys(silent))
+	status.Unconfirmed = slices.Sorted(maps.Keys(seen.silent))
 	for _, shard := range status.Unconfirmed {
-		status.Warnings = append(status.Warnings, silenceOf(shard, silent[shard]).Problem)
+		status.Warnings = append(status.Warnings, silenceOf(shard, seen.silent[shard]).Problem)
 	}
 	if auto, _ := rebalance.ReadAuto(ctx, s.Cluster, 1); auto.On && auto.Stopped != nil { // the catalog has just answered
 		status.Warnings = append(status.Warnings, "[auto] has stopped: "+*auto.Stopped+"; correct that, then run: bucketshift auto --resume")
 	}
-	homes := s.Cluster.Homes(ctx)
-	status.Homes, status.Warnings = homes.Subscriptions, append(status.Warnings, homes.Warnings()...)
+	status.Homes, status.Warnings = seen.homes.Subscriptions, append(status.Warnings, seen.homes.Warnings()...)
 }
 
 // Detail returns a move with its history, and its latest full comparison or nil.
