@@ -43,11 +43,11 @@ func (c *Catalog) Clean(ctx context.Context, copies []Copy) (*Cleaning, error) {
 	return cl, err
 }
 
-// Beat records what the deleting waits for, which may be nil, on the first of the copies.
-func (cl *Cleaning) Beat(waitingFor *string) error {
+// Beat records what the deleting waits for, if anything, on the first of the copies.
+func (cl *Cleaning) Beat(waitingFor string) error {
 	return cl.send(func(batch *pgx.Batch) {
 		batch.Queue(asyncCommit)
-		batch.Queue(`UPDATE bucketshift.copy SET heartbeat = now(), waiting_for = $3 WHERE group_id = $1 AND bucket = $2`, cl.Copies[0].Group, cl.Copies[0].Bucket, waitingFor)
+		batch.Queue(`UPDATE bucketshift.copy SET heartbeat = now(), waiting_for = nullif($3, '') WHERE group_id = $1 AND bucket = $2`, cl.Copies[0].Group, cl.Copies[0].Bucket, waitingFor)
 	})
 }
 

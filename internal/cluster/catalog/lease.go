@@ -32,14 +32,16 @@ func (c *Catalog) Lease(ctx context.Context, group int64) (*Lease, error) {
 		batch.Queue(`
 			UPDATE bucketshift.move_group SET driver = $2, driver_pid = pg_backend_pid(), heartbeat = now(), progress = progress - 'waiting_for', gathers = false,
 			       started_at = CASE WHEN generation = 0 THEN now() END
-			 WHERE id = $1 AND (SELECT pg_try_advisory_lock($3, ($1::bigint % 2147483647)::int))`, group, process, lockLease).
-			Exec(func(tag pgconn.CommandTag) error {
-				if tag.RowsAffected() == 0 {
-					return ErrLeased
-				}
-				return nil
-			})
+			 WHERE id = $1 AND (SELECT pg_try_advisory_lock($3, ($1::bigint % 2147483647)::int))`, group, process, lockLease).Exec(leasedIfNone)
 	})
+}
+
+// leasedIfNone is for a statement that has a row only if it has taken a lock.
+func leasedIfNone(tag pgconn.CommandTag) error {
+	if tag.RowsAffected() == 0 {
+		return ErrLeased
+	}
+	return nil
 }
 
 // Read reads the group. It reads the live moves too, unless the group is still at this version.

@@ -2,12 +2,12 @@ package catalog
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
-	"github.com/bucketshift/bucketshift/internal/retry"
 )
 
 // The first keys of the catalog's two-key advisory locks.
@@ -20,42 +20,46 @@ const (
 	lockCleaning = lockLease + 16
 )
 
-// withLock runs work if a statement that takes an advisory lock returns true. The lock lasts as long as its own connection.
-func (c *Catalog) withLock(ctx context.Context, use pg.Use, key int32, take string, work func(*pgx.Conn) error) error {
-	conn, err := pg.Connect(ctx, c.Server, use)
+// Exclusive runs work while no other process does so. It waits at most the connection's lock_timeout.
+// Unlike a session's lock this one never expires, since nothing would stop a holder that has hung and wakes up.
+func (c *Catalog) Exclusive(ctx context.Context, work func() error) error {
+	conn, err := pg.Connect(ctx, c.Server, pg.Use{})
 	if err != nil {
 		return err
 	}
 	defer pg.Close(conn)
-	var taken bool
-	if err := conn.QueryRow(ctx, take, key).Scan(&taken); err != nil || !taken {
+	if _, err := conn.Exec(ctx, `SELECT pg_advisory_lock($1, 0)`, lockAdmin); err != nil {
 		return err
 	}
-	return work(conn)
+	return work()
 }
 
-// Exclusive runs work while no other process does so. It waits at most the connection's lock_timeout.
-func (c *Catalog) Exclusive(ctx context.Context, work func() error) error {
-	return c.withLock(ctx, pg.Use{}, lockAdmin, `SELECT true FROM pg_advisory_lock($1, 0)`, func(*pgx.Conn) error { return work() })
+// holding runs work for as long as a session has the lock that a function tries to take. It does nothing if another process has that.
+func (c *Catalog) holding(ctx context.Context, name, tryLock string, key int32, work func(context.Context) error) error {
+	var s session
+	err := s.open(ctx, c, name, func(batch *pgx.Batch, _ string) {
+		batch.Queue(`SELECT WHERE `+tryLock+`($1, 0)`, key).Exec(leasedIfNone)
+	})
+	if errors.Is(err, ErrLeased) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer s.Close()
+	return s.During(ctx, time.Second, func(context.Context) error { return s.use(s.conn.Ping) }, work)
 }
 
-// Deciding runs work, unless another process does so. The timeout keeps a process that hangs from blocking the others for ever.
-func (c *Catalog) Deciding(ctx context.Context, work func() error) error {
-	const take = `SELECT pg_try_advisory_lock($1, 0) FROM set_config('idle_session_timeout', '1h', false)`
-	return c.withLock(ctx, pg.Use{}, lockDecision, take, func(*pgx.Conn) error { return work() })
+// Deciding runs work, unless another process does so.
+func (c *Catalog) Deciding(ctx context.Context, work func(context.Context) error) error {
+	return c.holding(ctx, "bucketshift auto", "pg_try_advisory_lock", lockDecision, work)
 }
 
 // StayAnnounced holds the lock by which commands know that a serve runs, until its connection fails or the process hangs.
 func (c *Catalog) StayAnnounced(ctx context.Context, announced func()) error {
-	const take = `SELECT true FROM pg_advisory_lock_shared($1, 0), set_config('idle_session_timeout', '10s', false)`
-	return c.withLock(ctx, pg.Use{Name: "bucketshift serve"}, lockServe, take, func(conn *pgx.Conn) (err error) {
+	return c.holding(ctx, "bucketshift serve", "pg_try_advisory_lock_shared", lockServe, func(ctx context.Context) error {
 		announced()
-		_, err = retry.Poll(ctx, time.Time{}, time.Second, 2*time.Second, func() (bool, error) {
-			asking, cancel := context.WithTimeout(ctx, QueryTimeout)
-			defer cancel()
-			return false, conn.Ping(asking)
-		})
-		return err
+		<-ctx.Done()
+		return ctx.Err()
 	})
 }
 

@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/bucketshift/bucketshift/internal/pg"
+	"github.com/bucketshift/bucketshift/internal/retry"
 )
 
 const (
@@ -24,7 +26,7 @@ const (
 var ErrLeased = errors.New("another process is running the move")
 
 // ErrLeaseLost wraps a failure after which a new lease may succeed, such as a lost connection.
-var ErrLeaseLost = errors.New("this process has lost the move's lock in the catalog")
+var ErrLeaseLost = errors.New("this process has lost its lock in the catalog")
 
 // ErrRejected wraps any other failure of a lease's statement, such as a missing privilege or a full disk.
 var ErrRejected = errors.New("the catalog has rejected a statement")
@@ -82,6 +84,25 @@ func (s *session) Close() {
 		return err
 	})
 	pg.Close(s.conn)
+}
+
+// During runs work, and beside it calls beat, which must use the session, at each interval. If beat fails, work's context ends.
+func (s *session) During(ctx context.Context, interval time.Duration, beat, work func(context.Context) error) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	var beating sync.WaitGroup
+	defer beating.Wait()
+	defer stop(nil)
+	beating.Go(func() {
+		for retry.Sleep(ctx, interval) == nil {
+			if err := beat(ctx); err != nil {
+				stop(err)
+			}
+		}
+	})
+	if err := work(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
 }
 
 // use takes no context: cancelling a statement would close the connection, and lose the lock.

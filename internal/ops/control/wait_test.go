@@ -1,6 +1,8 @@
 package control_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -101,5 +103,25 @@ func TestRebalanceGivesUpBehindAMoveThatStaysHeld(t *testing.T) {
 	c.Must("rebalance")
 	if shard := c.Status().Route("7").Shard; shard != "s1" {
 		t.Errorf("bucket 7 is on %s", shard)
+	}
+}
+
+func TestOneProcessDecidesAndStopsWhenItLosesItsLock(t *testing.T) {
+	t.Parallel()
+	c := pgtest.Shards(t, "s0", "s1")
+	first, second := impatient(t, c).Catalog, impatient(t, c).Catalog
+	rounds := 0
+	count := func(context.Context) error { rounds++; return nil }
+	err := first.Deciding(t.Context(), func(ctx context.Context) error {
+		must(t, second.Deciding(ctx, count))
+		c.DB("catalog").Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'bucketshift auto' AND datname = current_database()`)
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	if !errors.Is(err, catalog.ErrLeaseLost) || rounds != 0 {
+		t.Fatalf("got %v, and %d rounds beside it", err, rounds)
+	}
+	if must(t, second.Deciding(t.Context(), count)); rounds != 1 {
+		t.Error("the lock is not free afterwards")
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -23,7 +22,6 @@ import (
 	"github.com/bucketshift/bucketshift/internal/pg"
 	"github.com/bucketshift/bucketshift/internal/prepare/enforce"
 	"github.com/bucketshift/bucketshift/internal/refusal"
-	"github.com/bucketshift/bucketshift/internal/retry"
 	"github.com/bucketshift/bucketshift/internal/schema"
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
@@ -98,20 +96,14 @@ func clean(ctx context.Context, shards *cluster.Cluster, listed []catalog.Copy, 
 		return result, err
 	}
 	defer pg.ClosePools(db)
+	gate := pace.New(pace.Limits{Workers: cleanupWorkers})
 	c := &cleanup{
 		cluster: shards, cleaning: cleaning, shard: shard.Name, options: options, mirrored: downstream.Mirrored(),
 		postponed: refusal.ByBucket{}, refused: refusal.ByBucket{},
-		old: copies.Copy{DB: db, Scope: shards.Scope(catalog.CopiedBuckets(cleaning.Copies)...), Gate: pace.New(pace.Limits{Workers: cleanupWorkers})},
+		old: copies.Copy{DB: db, Scope: shards.Scope(catalog.CopiedBuckets(cleaning.Copies)...), Gate: gate}, probe: pace.Probe{Server: shard.Name, Gate: gate},
 	}
-	var group sync.WaitGroup
-	leased, stop := context.WithCancelCause(ctx)
-	group.Go(func() { stop(c.keepLease(leased)) })
-	err = c.run(leased)
-	lost := context.Cause(leased)
-	stop(nil)
-	group.Wait()
-	if err != nil {
-		return result, cmp.Or(lost, err)
+	if err := cleaning.During(ctx, beatInterval, c.beat, c.run); err != nil {
+		return result, err
 	}
 	var deleted []catalog.Key
 	for _, key := range catalog.Keys(cleaning.Copies) {
@@ -129,6 +121,7 @@ type cleanup struct {
 	cleaning *catalog.Cleaning
 	shard    string // that has the copies
 	old      copies.Copy
+	probe    pace.Probe
 	options  CleanupOptions
 	mirrored bool
 
@@ -136,23 +129,12 @@ type cleanup struct {
 	refused   refusal.ByBucket
 }
 
-func (c *cleanup) keepLease(ctx context.Context) error {
-	probe := pace.Probe{Server: c.shard, Gate: c.old.Gate}
-	for {
-		if err := retry.Sleep(ctx, beatInterval); err != nil {
-			return err
-		}
-		if err := probe.Sample(ctx, c.old.DB); err != nil {
-			return err
-		}
-		var awaited *string
-		if reason := c.old.Gate.Reason().Text; reason != "" {
-			awaited = &reason
-		}
-		if err := c.cleaning.Beat(awaited); err != nil {
-			return err
-		}
+// beat lets the server's strain slow the deleting, and records what that waits for.
+func (c *cleanup) beat(ctx context.Context) error {
+	if err := c.probe.Sample(ctx, c.old.DB); err != nil {
+		return err
 	}
+	return c.cleaning.Beat(c.old.Gate.Reason().Text)
 }
 
 // run begins again without a bucket that has to be postponed.

@@ -53,7 +53,7 @@ func Auto(ctx context.Context, c *cluster.Cluster, notify func(Decision)) error 
 	if err != nil || due.RowsAffected() == 0 {
 		return c.Catalog.Explain(err)
 	}
-	return c.Catalog.Deciding(ctx, func() error { // a round may outlast "every"
+	return c.Catalog.Deciding(ctx, func(ctx context.Context) error { // a round may outlast "every"
 		if free, err := r.mayDecide(ctx); err != nil || !free {
 			return err
 		}
