@@ -175,10 +175,15 @@ func (c *Cluster) connect(ctx context.Context, name string) (*Shard, error) {
 
 // Gather runs work on every shard at once. It returns the answers of those where that succeeds, and the errors of the others.
 func Gather[T any](ctx context.Context, c *Cluster, work func(context.Context, *Shard) (T, error)) (map[string]T, map[string]error) {
+	return GatherFrom(ctx, c, c.Config.ShardNames(), work)
+}
+
+// GatherFrom is Gather for the named shards.
+func GatherFrom[T any](ctx context.Context, c *Cluster, names []string, work func(context.Context, *Shard) (T, error)) (map[string]T, map[string]error) {
 	var mu sync.Mutex
 	var group sync.WaitGroup
 	answers, failed := map[string]T{}, map[string]error{}
-	for _, name := range c.Config.ShardNames() {
+	for _, name := range names {
 		group.Go(func() {
 			var answer T
 			shard, err := c.Shard(ctx, name)

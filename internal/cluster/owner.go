@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/engine/copier"
@@ -88,19 +86,14 @@ func (s *Shard) Guards(ctx context.Context, buckets []string) (fence.Guards, err
 func (c *Cluster) LastMove(ctx context.Context, shards ...string) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
-	var group errgroup.Group
-	ids := make([]int64, len(shards))
-	for i, name := range shards {
-		group.Go(func() error {
-			shard, err := c.Shard(ctx, name)
-			if err == nil {
-				err = shard.DB.QueryRow(ctx, `SELECT coalesce(max(move_id), 0) FROM bucketshift.claim`).Scan(&ids[i])
-			}
-			return pg.Unreachable(name, err)
-		})
+	ids, failed := GatherFrom(ctx, c, shards, func(ctx context.Context, shard *Shard) (id int64, err error) {
+		err = shard.DB.QueryRow(ctx, `SELECT coalesce(max(move_id), 0) FROM bucketshift.claim`).Scan(&id)
+		return id, err
+	})
+	if err := firstOf(shards, failed); err != nil {
+		return 0, err
 	}
-	err := group.Wait()
-	return slices.Max(ids), err
+	return slices.Max(slices.Collect(maps.Values(ids))), nil
 }
 
 // maxUnknown limits how many buckets without a guard are looked for in the tables. A list with more is probably a mistake.
@@ -140,9 +133,9 @@ func (c *Cluster) Owners(ctx context.Context, buckets []string) (owners fence.Gu
 	return owners, failed
 }
 
-// firstOf returns the error of the first bucket that has one. An outage gives them all the same.
-func firstOf(buckets []string, failed map[string]error) error {
-	return failed[seq.Find(buckets, func(bucket string) bool { return failed[bucket] != nil })]
+// firstOf returns the error of the first name that has one. An outage gives all buckets the same.
+func firstOf(names []string, failed map[string]error) error {
+	return failed[seq.Find(names, func(name string) bool { return failed[name] != nil })]
 }
 
 // follow goes from guard to guard, as a client does. Each hop leads to an epoch at least as high.

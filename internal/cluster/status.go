@@ -117,12 +117,11 @@ func (c *Cluster) undriven(ctx context.Context, m *catalog.Move) string {
 	defer cancel()
 	bucket := refusal.Arg(m.Bucket)
 	resume := fmt.Sprintf("bucketshift move %s --to %s", bucket, m.Target)
-	cost, past := "", m.CutOver()
+	cost, past, retains := "", m.CutOver(), ", and its slot retains %s of WAL on %s"
 	if source, err := c.Shard(ctx, m.Source); err == nil {
 		if slot, err := c.Slot(m.Group).State(ctx, source.DB); err == nil {
-			m.RetainedWALBytes = slot.Retained
-			if slot.Exists {
-				cost = fmt.Sprintf(", and its slot retains %s of WAL on %s", config.Bytes(slot.Retained), m.Source)
+			if m.RetainedWALBytes = slot.Retained; slot.Exists {
+				cost, retains = fmt.Sprintf(retains, config.Bytes(slot.Retained), m.Source), ", and another retains %s on %s"
 			}
 		}
 		g, _ := source.Guard(ctx, m.Bucket) // without an answer, the catalog's word stands
@@ -130,11 +129,7 @@ func (c *Cluster) undriven(ctx context.Context, m *catalog.Move) string {
 	}
 	if target, err := c.Shard(ctx, m.Target); err == nil {
 		if slot, err := c.Slot(m.Group).Watch().State(ctx, target.DB); err == nil && slot.Exists {
-			if cost == "" {
-				cost = fmt.Sprintf(", and its slot retains %s of WAL on %s", config.Bytes(slot.Retained), m.Target)
-			} else {
-				cost += fmt.Sprintf(", and another retains %s on %s", config.Bytes(slot.Retained), m.Target)
-			}
+			cost += fmt.Sprintf(retains, config.Bytes(slot.Retained), m.Target)
 		}
 	}
 	switch {

@@ -16,7 +16,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -145,23 +144,15 @@ func (r *reader) onShard(ctx context.Context, name string, work func(conn *pgx.C
 func (r *reader) read(ctx context.Context, buckets []string) []fact {
 	buckets = r.cluster.Space.Related(buckets)
 	names := seq.Distinct(seq.Filter(r.cluster.Config.ShardNames(), r.answers))
-	facts, failed := make([][]fact, len(names)), make([]error, len(names))
-	var group sync.WaitGroup
-	for i, name := range names {
-		group.Go(func() {
-			failed[i] = r.onShard(ctx, name, func(conn *pgx.Conn) (err error) {
-				facts[i], err = readFacts(ctx, conn, name, buckets)
-				return err
-			})
+	facts, failed := cluster.GatherFrom(ctx, r.cluster, names, func(ctx context.Context, shard *cluster.Shard) (facts []fact, err error) {
+		err = r.onShard(ctx, shard.Name, func(conn *pgx.Conn) (err error) {
+			facts, err = readFacts(ctx, conn, shard.Name, buckets)
+			return err
 		})
-	}
-	group.Wait()
-	for i, name := range names {
-		if failed[i] != nil {
-			r.silent[name], facts[i] = failed[i], nil
-		}
-	}
-	return slices.Concat(facts...)
+		return facts, err
+	})
+	maps.Copy(r.silent, failed)
+	return slices.Concat(seq.Map(names, func(name string) []fact { return facts[name] })...)
 }
 
 func byName(facts []fact) map[string]snapshot {
