@@ -34,7 +34,9 @@ INSERT INTO bucketshift.copy (bucket, group_id, shard, peer, rows, cutover_at, f
 UPDATE bucketshift.move SET failure = NULL WHERE phase = 'moved' AND NOT live AND failure IS NOT NULL;
 UPDATE bucketshift.move SET progress = progress - '{copy_kept,cut}'::text[] WHERE progress ?| '{copy_kept,cut}';
 ALTER TABLE bucketshift.move DROP driver, DROP driver_pid;
-DROP INDEX bucketshift.move_kept;
+DROP INDEX bucketshift.move_kept, bucketshift.move_bucket;
+-- With an index on each column alone, a catalog that has yet to be analyzed would read a whole group to find the move of each copy.
+CREATE INDEX move_key ON bucketshift.move (bucket, group_id);
 
 -- The physical slots that a standby has streamed from, so that a standby which has gone is not waited for under two names.
 ALTER TABLE bucketshift.standby_seen ADD COLUMN slots text[] NOT NULL DEFAULT '{}';
