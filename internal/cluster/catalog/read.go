@@ -40,12 +40,15 @@ func (c *Catalog) Ping(ctx context.Context) error {
 	return c.Explain(c.DB.Ping(ctx))
 }
 
-// A driver counts only while the backend that holds its lease lives.
+// A driver counts only while the backend that holds its lease lives. Listing the backends takes a millisecond for each
+// thousand, and a driver reads its own group ten times a second, so that is tested first.
 const (
 	withHolders = `WITH holder AS (SELECT pid, application_name FROM pg_stat_get_activity(NULL) WHERE application_name LIKE 'bucketshift %')`
-	groupDriver = `CASE WHEN (g.driver_pid, '` + leaseName + `' || g.id) IN (TABLE holder) THEN json_build_object('process', g.driver, 'heartbeat', g.heartbeat) END`
-	cleaner     = `CASE WHEN (c.driver_pid, '` + cleaningName + `') IN (TABLE holder) THEN json_build_object('process', c.driver, 'heartbeat', c.heartbeat) END`
-	several     = `(g.tally -> 'buckets' <> '1')`
+	groupHolder = `(g.driver_pid, '` + leaseName + `' || g.id)`
+	groupDriver = `CASE WHEN ` + groupHolder + ` = (pg_backend_pid(), current_setting('application_name')) OR ` + groupHolder + ` IN (TABLE holder)
+		THEN json_build_object('process', g.driver, 'heartbeat', g.heartbeat) END`
+	cleaner = `CASE WHEN (c.driver_pid, '` + cleaningName + `') IN (TABLE holder) THEN json_build_object('process', c.driver, 'heartbeat', c.heartbeat) END`
+	several = `(g.tally -> 'buckets' <> '1')`
 )
 
 // A move that has ended shows the state of the copy that it has left.

@@ -90,4 +90,3 @@ func (r Rows) copyOut() string {
 func (r Rows) copyIn(into string) string {
 	return fmt.Sprintf("COPY %s (%s) FROM STDIN %s", into, schema.Select("", r.Table.Stored), format(r.Table))
 }
-

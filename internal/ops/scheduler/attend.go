@@ -12,7 +12,11 @@ import (
 	"github.com/bucketshift/bucketshift/internal/seq"
 )
 
-const pollInterval = 100 * time.Millisecond
+const (
+	pollInterval = 100 * time.Millisecond
+	// A driver of this process starts a round when it ends. Until then the catalog is read only to show progress, and it may be on a primary.
+	progressInterval = 350 * time.Millisecond
+)
 
 // Attend drives the groups of moves, one for each bucket, whenever nobody else does, until each move has ended, stopped or met until, which may be nil.
 // It returns the moves as last seen. The wait for a cutover is bounded by the move's own timeout, and a hold is meant to last.
@@ -105,11 +109,20 @@ func (s *Scheduler) AttendWithin(ctx context.Context, moves []catalog.Move, unti
 		return a.moves, nil
 	}
 	stall, ours := Stall{Limit: s.Timeout}, map[int64]bool{}
+	var refreshed time.Time
 	err := s.Run(ctx, pollInterval, func(ctx context.Context, d *Dispatcher) (bool, error) {
+		allOurs := true
 		for id := range a.open {
 			ours[id] = d.drives(id)
+			allOurs = allOurs && ours[id]
+		}
+		if allOurs && time.Since(refreshed) < progressInterval {
+			return false, nil
 		}
 		groups, err := a.refresh(ctx)
+		if err == nil { // or a skipped round would seem to end an outage
+			refreshed = time.Now()
+		}
 		if err != nil || len(groups) == 0 {
 			return err == nil && len(a.open) == 0, err
 		}
