@@ -29,7 +29,7 @@ func TestSmallMoveTakesFewRoundTrips(t *testing.T) {
 			t.Errorf("bucket %s: want at most %d", bucket, most)
 		}
 	}
-	move("42", 115)
+	move("42", 102)
 	wantRows(t, manyRows(c.DB("s1"), tables, 42), manyRows(c.DB("s0"), tables, 42))
 
 	// The writer goes from table to table until the bucket has moved.
@@ -42,7 +42,7 @@ func TestSmallMoveTakesFewRoundTrips(t *testing.T) {
 		}
 		refused <- err
 	}()
-	move("43", 135)
+	move("43", 118)
 	if err := <-refused; pg.Code(err) != pg.Moved {
 		t.Errorf("the writer has ended with: %v", err)
 	}
