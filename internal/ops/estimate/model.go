@@ -31,7 +31,7 @@ const (
 	maxSpeedup     = 1.8
 
 	// Round trips, one after another.
-	tripsPerMove    = 135
+	tripsPerMove    = 115
 	tripsIfWritten  = 40
 	tripsPerWave    = 20
 	tripsPerChunk   = 8
