@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 
@@ -38,15 +37,15 @@ func relay(ctx context.Context, db *pgxpool.Pool, tx *pipeline.Tx, ranges []Rows
 	input := &copyInput{to: tx.Conn.Conn(), begun: begun}
 	loaded, read := make([]Loaded, len(ranges)), make(chan error, 1)
 	go func() { // the target's answers are read meanwhile: a server whose warnings nobody reads would stop reading too
-		input.queue(query(seq.Map(ranges, func(r Rows) string { return r.copyIn(into(r)) })))
 		read <- input.end(readRows(reading, source.Conn().PgConn(), ranges, loaded, input))
 	}()
 	if err = tx.Flush(ctx); err != nil {
 		input.to = io.Discard
-	}
-	close(begun)
-	if written := 0; err == nil {
-		err = receive(ctx, tx.Conn, func(message pgproto3.BackendMessage) error {
+		close(begun)
+	} else {
+		// This query does not wait for the first rows, or idle_in_transaction_session_timeout would end the transaction while a slow source is read.
+		written, copies := 0, seq.Map(ranges, func(r Rows) string { return r.copyIn(into(r)) })
+		err = exchange(ctx, tx.Conn, copies, func() { close(begun) }, func(message pgproto3.BackendMessage) error {
 			if done, ok := message.(*pgproto3.CommandComplete); ok {
 				loaded[written].Rows = pgconn.NewCommandTag(string(done.CommandTag)).RowsAffected()
 				written++
@@ -65,13 +64,8 @@ func relay(ctx context.Context, db *pgxpool.Pool, tx *pipeline.Tx, ranges []Rows
 
 // readRows runs the source's COPYs, and counts their bytes.
 func readRows(ctx context.Context, conn *pgconn.PgConn, ranges []Rows, loaded []Loaded, input *copyInput) error {
-	conn.Frontend().Send(query(append(seq.Map(ranges, Rows.copyOut), pg.FlushSQL)))
-	if err := conn.Frontend().Flush(); err != nil {
-		_ = conn.Close(ctx) // or the pool would keep it
-		return fmt.Errorf("asking for rows: %w", err)
-	}
 	n, unreported := 0, int64(0)
-	return receive(ctx, conn, func(message pgproto3.BackendMessage) error {
+	return exchange(ctx, conn, append(seq.Map(ranges, Rows.copyOut), pg.FlushSQL), func() {}, func(message pgproto3.BackendMessage) error {
 		flow := ranges[min(n, len(ranges)-1)].Flow
 		switch message := message.(type) {
 		case *pgproto3.CopyData:
@@ -97,15 +91,17 @@ func readRows(ctx context.Context, conn *pgconn.PgConn, ranges []Rows, loaded []
 	})
 }
 
-func query(statements []string) *pgproto3.Query {
-	return &pgproto3.Query{String: strings.Join(statements, ";")}
-}
-
-// receive passes on each message of a query's answer. If ctx ends or each fails, the connection is closed and its statement cancelled.
-func receive(ctx context.Context, conn *pgconn.PgConn, each func(pgproto3.BackendMessage) error) error {
+// exchange sends statements as one query, calls sent, and passes on each message of the answer.
+// If ctx ends or each fails, the connection is closed and its statement cancelled.
+func exchange(ctx context.Context, conn *pgconn.PgConn, statements []string, sent func(), each func(pgproto3.BackendMessage) error) error {
 	// pgconn would watch ctx anew for every row. When one of its reads fails, it sends the server a cancel request.
 	socket := conn.Conn()
 	stillOpen := context.AfterFunc(ctx, func() { _ = socket.Close() })
+	conn.Frontend().Send(&pgproto3.Query{String: strings.Join(statements, ";")})
+	if conn.Frontend().Flush() != nil {
+		_ = socket.Close() // so that the first read fails too
+	}
+	sent()
 	var ours, theirs error
 	for {
 		message, err := conn.ReceiveMessage(context.Background())
@@ -131,7 +127,7 @@ func receive(ctx context.Context, conn *pgconn.PgConn, each func(pgproto3.Backen
 	}
 }
 
-// copyInput writes a query and the input of its COPYs to the target. After an error in one of those, the server discards the rest.
+// copyInput writes the input of a query's COPYs to the target. After an error in one of those, the server discards the rest.
 type copyInput struct {
 	to       io.Writer
 	begun    <-chan struct{} // closed once nothing else writes to the target
