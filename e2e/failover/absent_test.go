@@ -1,7 +1,9 @@
 package failover
 
 import (
+	"net"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/bucketshift/bucketshift/internal/refusal"
@@ -99,4 +101,19 @@ func TestAnIdleSlotIsWaitedFor(t *testing.T) {
 	r.AwaitWaitingFor("4", "standby late of s0, which has gone")
 	r.Must("waive", "s0", "late")
 	cutover.Wait().Expect(refusal.Done)
+}
+
+// Each visit to the host takes longer than the probe waits for an answer.
+func TestAMoveEndsBesideAHostOfItsTargetThatHangs(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Options{})
+	mute, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	must(t, err)
+	defer mute.Close()
+	r.Hold("1", "s1").Kill()
+	db := r.DB("s1")
+	r.SetURL("s1", strings.Replace(db.URL, db.Server.Addr(), db.Server.Addr()+","+mute.Addr().String(), 1)+"&connect_timeout=6&target_session_attrs=read-write")
+	if log := r.Must("cutover", "1").Stderr; strings.Contains(log, "trying again") {
+		t.Errorf("the move has taken s1 for lost:\n%s", log)
+	}
 }

@@ -119,7 +119,11 @@ func (r *run) forgetGroup(ctx context.Context, takenOver bool) error {
 		s.StopNotingStandbys()
 		r.dropDemotedSlots(ctx, s)
 		standbys := s.Standbys(r.Claim.Move)
-		return s.AsClaimant(ctx, s.Light, func(conn *pgxpool.Conn) error {
+		db := s.Light
+		if await && len(standbys.Hosts) > 1 { // a host that hangs would keep the probe from that connection until it gave up
+			db = s.Serial
+		}
+		return s.AsClaimant(ctx, db, func(conn *pgxpool.Conn) error {
 			standbys.DB = conn
 			if await {
 				if lagging, err := standbys.Await(ctx, finishPatience); err != nil || lagging != "" {
