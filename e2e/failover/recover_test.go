@@ -187,3 +187,18 @@ func TestRecoverClosesOnlyTheKeysThatHaveLeft(t *testing.T) {
 		t.Errorf("the catalog has the copies %s", got)
 	}
 }
+
+// The catalog is restored with its shard, and so knows of an earlier cutover, but not of the one that took the bucket away.
+func TestRollbackUndoesNoEarlierCutoverAfterARestore(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Options{})
+	r.Must("move", "1", "--to", "s1")
+	r.Must("rollback", "1")
+	files := r.DB("s0").ColdCopy()
+	r.Must("move", "1", "--to", "s1")
+	r.DB("s0").Restore(files)
+	r.Must("recover").Expect(refusal.Done, "bucket 1: s0 no longer accepts its writes")
+	r.Run("rollback", "1").Expect(refusal.Refused, "no cutover to roll back")
+	r.Must("move", "1", "--to", "s0", "--force")
+	r.wantOwner("s0", "1")
+}

@@ -60,7 +60,11 @@ func (s *Service) waysBack(ctx context.Context, buckets []string, done results) 
 	back = map[string][]string{}
 	owners, failed := s.Cluster.Owners(ctx, buckets)
 	for _, bucket := range buckets {
-		switch live, last := past[bucket].Live(), lastCutover(bucket); {
+		live, last := past[bucket].Live(), lastCutover(bucket)
+		if last != nil && failed[bucket] == nil && owners[bucket].Owner != last.Target {
+			last = nil // a restore has taken a later cutover out of the catalog
+		}
+		switch {
 		case live != nil && (live.Goal == catalog.Cancel || live.CutOver() && !live.Rollback):
 			ending = append(ending, *live)
 		case live != nil && live.Rollback:
