@@ -12,6 +12,7 @@ import (
 	"github.com/bucketshift/bucketshift/internal/refusal"
 	"github.com/bucketshift/bucketshift/internal/testkit/hook"
 	"github.com/bucketshift/bucketshift/internal/testkit/pgtest"
+	"github.com/bucketshift/bucketshift/internal/testkit/workload"
 )
 
 func (r *rig) awaitEnter(shard, key, want string) {
@@ -201,4 +202,33 @@ func TestRollbackUndoesNoEarlierCutoverAfterARestore(t *testing.T) {
 	r.Run("rollback", "1").Expect(refusal.Refused, "no cutover to roll back")
 	r.Must("move", "1", "--to", "s0", "--force")
 	r.wantOwner("s0", "1")
+}
+
+func TestCleanupGoesByTheShardsAfterARestoreOfTheCatalog(t *testing.T) {
+	t.Parallel()
+	r := &rig{t: t, Cluster: pgtest.New(t, pgtest.Options{Shards: []string{"s0", "s1", "s2"}, Catalog: true, Config: "max_pause = \"60s\"\n"})}
+	r.ExecAll(workload.Schema)
+	r.DB("s0").Exec(`INSERT INTO items SELECT b * 1000 + n, b, 0, 1 FROM generate_series(1, 2) b, generate_series(1, $1::int) n`, seedRows)
+	r.Must("init")
+	const unfinished, due = "1", "2"
+	r.Hold(unfinished, "s1").Kill()
+	r.Must("move", due, "--to", "s1")
+	r.DB("catalog").Exec(`UPDATE bucketshift.copy SET cutover_at = cutover_at - interval '1 year'`)
+	files := r.DB("catalog").ColdCopy()
+	r.Must("cutover", unfinished)
+	r.Must("move", unfinished, "--to", "s2")
+	r.Must("rollback", due)
+	r.Must("move", due, "--to", "s1")
+	r.DB("catalog").Restore(files)
+
+	// The copy that was due has given way to one that is not.
+	r.Must("cleanup", "--all")
+	r.wantItems("s0", seedRows, due, unfinished)
+	// The catalog has never seen the cutover that left the other.
+	r.Must("cleanup", "--all", "--now")
+	r.wantItems("s0", 0, due, unfinished)
+	r.wantItems("s1", 0, unfinished)
+	r.wantItems("s2", seedRows, unfinished)
+	r.wantItems("s1", seedRows, due)
+	r.DB("catalog").Want(`SELECT count(*) FROM bucketshift.move WHERE phase <> 'done'`, "0")
 }

@@ -89,7 +89,7 @@ func (c *Catalog) Repair(ctx context.Context, d Difference) error {
 const raiseIDs = `SELECT setval('bucketshift.move_id_seq', $1) FROM bucketshift.move_id_seq WHERE last_value <= $1`
 
 // queueFound lists copies. It leaves out those of moves that had not ended at the time given: their drivers list what they leave.
-// The pieces of a cut interval keep the time of their group's cutover.
+// The pieces of a cut interval keep the time of their group's cutover. A copy on a move's source shows a cutover, which a restored catalog may have missed.
 func queueFound(batch *pgx.Batch, found []Copy, at time.Time) {
 	groups, buckets := columns(Keys(found))
 	batch.Queue(raiseIDs, slices.Max(groups))
@@ -97,15 +97,18 @@ func queueFound(batch *pgx.Batch, found []Copy, at time.Time) {
 		WITH c AS (
 		  INSERT INTO bucketshift.copy (group_id, bucket, shard, peer, rows, cutover_at)
 		  SELECT c.group_id, c.bucket, shard, peer, coalesce((m.progress ->> 'rows_total')::bigint, rows),
-		         CASE WHEN m.id IS NOT NULL THEN m.cutover_at ELSE coalesce((SELECT max(cutover_at) FROM bucketshift.move WHERE group_id = c.group_id), now()) END
+		         CASE WHEN m.id IS NOT NULL AND shard = `+leftOn+` THEN m.cutover_at
+		              ELSE coalesce((SELECT max(cutover_at) FROM bucketshift.move WHERE group_id = c.group_id), now()) END
 		    FROM unnest($1::bigint[], $2::text[], $3::text[], $4::text[], $5::bigint[]) c(group_id, bucket, shard, peer, rows)
 		    LEFT JOIN bucketshift.move m ON `+sameKey+`
-		   WHERE m.id IS NULL OR NOT m.live AND (m.heartbeat >= $6) IS NOT TRUE AND shard = `+leftOn+`
-		   ORDER BY c.bucket COLLATE "C", c.group_id ON CONFLICT DO NOTHING RETURNING group_id, bucket, shard),
-		back AS (UPDATE bucketshift.move m SET phase = CASE phase WHEN 'done' THEN 'moved' ELSE phase END FROM c WHERE `+sameKey+` RETURNING id, shard)
+		   WHERE m.id IS NULL OR NOT m.live AND (m.heartbeat >= $6) IS NOT TRUE AND shard IN (m.source, `+leftOn+`)
+		   ORDER BY c.bucket COLLATE "C", c.group_id ON CONFLICT DO NOTHING RETURNING group_id, bucket, shard, cutover_at),
+		back AS (UPDATE bucketshift.move m SET phase = CASE shard WHEN source THEN 'moved' ELSE phase END, cutover_at = c.cutover_at
+		           FROM c WHERE `+sameKey+` RETURNING id, shard)
 		INSERT INTO bucketshift.event (move_id, text) SELECT id, 'recovered: ' || shard || ' has its copy, which waits for cleanup' FROM back`,
 		groups, buckets, seq.Map(found, func(c Copy) string { return c.Shard }), seq.Map(found, func(c Copy) string { return c.Peer }),
 		seq.Map(found, func(c Copy) int64 { return c.Rows }), at)
+	batch.Queue(`SELECT bucketshift.tally(group_id) FROM bucketshift.move WHERE group_id = ANY ($1) AND cutover_at = now() GROUP BY group_id`, groups)
 }
 
 // Restore takes moves that the guards know, and records any that the catalog has lost. Guards know a move by its key.

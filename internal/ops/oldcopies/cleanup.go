@@ -177,6 +177,12 @@ func (c *cleanup) delete(ctx context.Context) error {
 		return err
 	}
 	records, err := copies.Read(ctx, c.old.DB, c.left())
+	// A catalog that was restored may list a copy which has since given way to a later one, with a keep_source of its own.
+	listed := map[string]int64{}
+	for _, key := range catalog.Keys(c.cleaning.Copies) {
+		listed[key.Bucket] = max(listed[key.Bucket], key.Group)
+	}
+	maps.DeleteFunc(records, func(bucket string, r *copies.Record) bool { return r.Move > listed[bucket] })
 	if err != nil || len(records) == 0 {
 		return err
 	}
