@@ -232,3 +232,12 @@ func TestCleanupGoesByTheShardsAfterARestoreOfTheCatalog(t *testing.T) {
 	r.wantItems("s1", seedRows, due)
 	r.DB("catalog").Want(`SELECT count(*) FROM bucketshift.move WHERE phase <> 'done'`, "0")
 }
+
+func TestCleanupAllFinishesAMoveThatIsCutOver(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Options{})
+	r.StartAt(hook.Routed, "move", "1", "--to", "s1").Kill()
+	r.Must("cleanup", "--all", "--now")
+	r.wantItems("s0", 0, "1")
+	r.AssertNoLeftovers()
+}

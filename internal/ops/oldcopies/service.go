@@ -47,9 +47,17 @@ func (s *Service) CleanupAll(ctx context.Context, options CleanupOptions) (Clean
 	if _, err := s.Recovery.Pass(ctx, failover.Request{Cautious: true}, nil); err != nil {
 		return Cleaned{}, err
 	}
+	// A move that is cut over has its copy listed only when it ends, which may be at any moment. So the moves are read first.
+	live, err := s.Catalog.Live(ctx)
+	if err != nil {
+		return Cleaned{}, err
+	}
 	copies, err := s.Catalog.Copies(ctx, catalog.Which{})
 	if err != nil {
 		return Cleaned{}, err
+	}
+	for _, m := range catalog.Pick(live, catalog.Move.CutOver) {
+		copies = append(copies, catalog.Copy{Key: catalog.Key{Group: m.Group, Bucket: m.Bucket}, CutoverAt: m.CutoverAt, Now: m.Now})
 	}
 	return s.CleanupOf(ctx, catalog.Keys(seq.Filter(copies, func(c catalog.Copy) bool { return options.wait(s.Cluster, c) <= 0 })), options)
 }
@@ -140,7 +148,7 @@ func (s *Service) cleanup(ctx context.Context, buckets []string, options Cleanup
 				continue
 			}
 			if m.CutOver() {
-				m.Phase = catalog.Done
+				m.Phase, m.Failure = catalog.Done, nil
 			}
 			result.Deleted = append(result.Deleted, m)
 		}
