@@ -204,6 +204,20 @@ func TestRollbackUndoesNoEarlierCutoverAfterARestore(t *testing.T) {
 	r.wantOwner("s0", "1")
 }
 
+// The restored catalog knows of no move at all.
+func TestCleanupOfACopyThatRecoverClosedCanBeRunAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, pgtest.Options{})
+	files := r.DB("s0").ColdCopy()
+	r.Must("move", "1", "--to", "s1")
+	r.DB("s0").Restore(files)
+	r.Must("recover")
+	r.Must("cleanup", "1", "--now", "--force")
+	r.wantItems("s0", 0, "1")
+	r.Must("cleanup", "1", "--now", "--force").Expect(refusal.Done, "no old copy left")
+	r.Run("cleanup", "2", "--now").Expect(refusal.Refused, "never been cut over")
+}
+
 func TestCleanupGoesByTheShardsAfterARestoreOfTheCatalog(t *testing.T) {
 	t.Parallel()
 	r := &rig{t: t, Cluster: pgtest.New(t, pgtest.Options{Shards: []string{"s0", "s1", "s2"}, Catalog: true, Config: "max_pause = \"60s\"\n"})}

@@ -55,6 +55,9 @@ func relay(ctx context.Context, db *pgxpool.Pool, tx *pipeline.Tx, ranges []Rows
 	}
 	if err != nil {
 		stopReading(errTargetStopped)
+		// A write may still be under way, to a target that has hung since it answered.
+		socket := tx.Conn.Conn()
+		defer context.AfterFunc(ctx, func() { _ = socket.Close() })()
 	}
 	if readErr := <-read; readErr != nil && !errors.Is(readErr, errTargetStopped) {
 		return nil, readErr

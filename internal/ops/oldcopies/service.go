@@ -11,6 +11,7 @@ import (
 
 	"github.com/rs/zerolog"
 
+	"github.com/bucketshift/bucketshift/fence"
 	"github.com/bucketshift/bucketshift/internal/cluster"
 	"github.com/bucketshift/bucketshift/internal/cluster/catalog"
 	"github.com/bucketshift/bucketshift/internal/cluster/failover"
@@ -121,14 +122,13 @@ func (s *Service) cleanup(ctx context.Context, buckets []string, options Cleanup
 		return result, err
 	}
 	copied := seq.Set(catalog.CopiedBuckets(copies))
-	for _, bucket := range buckets {
-		if !copied[bucket] && past[bucket].Last(catalog.Move.CutOver) == nil {
-			const lacking = "old copy, since it has never been cut over"
-			if len(buckets) == 1 {
-				return result, s.Goals.NoMove(ctx, bucket, lacking)
-			}
-			result.Refused = append(result.Refused, catalog.Failure{Move: catalog.Move{Bucket: bucket, Phase: catalog.Cancelled, Goal: catalog.Cancel}, Cause: goals.HasNo(bucket, lacking)})
+	unknown := seq.Filter(buckets, func(bucket string) bool { return !copied[bucket] && past[bucket].Last(catalog.Move.CutOver) == nil })
+	for _, bucket := range s.neverLeft(ctx, unknown) {
+		const lacking = "old copy, since it has never been cut over"
+		if len(buckets) == 1 {
+			return result, s.Goals.NoMove(ctx, bucket, lacking)
 		}
+		result.Refused = append(result.Refused, catalog.Failure{Move: catalog.Move{Bucket: bucket, Phase: catalog.Cancelled, Goal: catalog.Cancel}, Cause: goals.HasNo(bucket, lacking)})
 	}
 	for _, batch := range batchesOf(s.Cluster.Space.By, seq.Filter(copies, wanted)) {
 		var moves []catalog.Move
@@ -181,6 +181,21 @@ func (s *Service) finishBlockingMoves(ctx context.Context, buckets []string, opt
 			return nil, err
 		}
 	}
+}
+
+// neverLeft returns those of the buckets that no shard which answers has given up. The catalog has no trace of a copy that
+// recover has closed, once that is deleted, and its cleanup may be run again like any other.
+func (s *Service) neverLeft(ctx context.Context, buckets []string) []string {
+	if len(buckets) == 0 {
+		return nil
+	}
+	shards, _ := cluster.Gather(ctx, s.Cluster, func(ctx context.Context, shard *cluster.Shard) (fence.Guards, error) {
+		return fence.ReadMany(ctx, shard.DB, buckets)
+	})
+	for _, guards := range shards {
+		buckets = seq.Filter(buckets, func(bucket string) bool { g := guards[bucket]; return g.State != fence.Moved || g.Epoch == 1 })
+	}
+	return buckets
 }
 
 // cleanWhenFree waits for any other process that is deleting the same copies, and takes over if that leaves some.
