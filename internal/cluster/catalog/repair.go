@@ -117,10 +117,11 @@ func (c *Catalog) Restore(ctx context.Context, moves []Move) error {
 	if len(moves) == 0 {
 		return nil
 	}
+	// The ended groups are listed once. A NOT EXISTS would read a group for each of its buckets, in a catalog that has yet to be analyzed.
 	places, err := pg.Column[int](ctx, c.DB, `
 		SELECT n - 1 FROM unnest($1::bigint[], $2::text[], $3::boolean[]) WITH ORDINALITY k(group_id, bucket, may_be_piece, n)
 		 WHERE NOT EXISTS (SELECT FROM bucketshift.move m WHERE m.bucket = k.bucket AND m.group_id = k.group_id)
-		   AND NOT EXISTS (SELECT FROM bucketshift.move m WHERE may_be_piece AND m.group_id = k.group_id AND NOT m.live) ORDER BY n`,
+		   AND NOT (may_be_piece AND k.group_id IN (SELECT DISTINCT group_id FROM bucketshift.move WHERE NOT live)) ORDER BY n`,
 		pgx.QueryExecModeExec, groupsOf(moves), Buckets(moves), seq.Map(moves, func(m Move) bool { return c.Space.Intervals() && !m.Live }))
 	lost := map[int64][]Move{}
 	for _, i := range places {
