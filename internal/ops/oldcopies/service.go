@@ -183,7 +183,7 @@ func (s *Service) finishBlockingMoves(ctx context.Context, buckets []string, opt
 	}
 }
 
-// neverLeft returns those of the buckets that no shard which answers has given up. The catalog has no trace of a copy that
+// neverLeft returns those of the buckets that no shard which answers has given up for good. The catalog has no trace of a copy that
 // recover has closed, once that is deleted, and its cleanup may be run again like any other.
 func (s *Service) neverLeft(ctx context.Context, buckets []string) []string {
 	if len(buckets) == 0 {
@@ -193,7 +193,10 @@ func (s *Service) neverLeft(ctx context.Context, buckets []string) []string {
 		return fence.ReadMany(ctx, shard.DB, buckets)
 	})
 	for _, guards := range shards {
-		buckets = seq.Filter(buckets, func(bucket string) bool { g := guards[bucket]; return g.State != fence.Moved || g.Epoch == 1 })
+		buckets = seq.Filter(buckets, func(bucket string) bool {
+			g := guards[bucket] // a cancel leaves the epoch as it was, and a token shows a copy that is still whole
+			return g.State != fence.Moved || g.Epoch == 1 || g.Token != ""
+		})
 	}
 	return buckets
 }
