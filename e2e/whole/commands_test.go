@@ -50,6 +50,10 @@ func TestPlansEvenOutAndEmptyShards(t *testing.T) {
 		}
 		run := func(args ...string) (said struct {
 			Safe bool `json:"safe_to_remove"`
+			Plan struct {
+				Spread struct{ Before, After float64 }
+				Shards []struct{ After struct{ Buckets int } }
+			}
 		},
 		) {
 			c.Must(append(args, "--yes", "--canary-latency", "1m", "--json")...).JSON(&said)
@@ -60,8 +64,13 @@ func TestPlansEvenOutAndEmptyShards(t *testing.T) {
 		if run("rebalance", "--by", "load", "--look", "2s"); ownerOf(c, "42") == ownerOf(c, "7") {
 			t.Error("the two buckets that are written are still on one shard")
 		}
-		if run("rebalance", "--by", "size"); owned() != "222" {
-			t.Errorf("after a rebalance by size, the shards own %s buckets", owned())
+		// The written buckets grow for as long as the test takes, so an even plan may give a shard fewer buckets than another.
+		plan, planned := run("rebalance", "--by", "size").Plan, ""
+		for _, shard := range plan.Shards {
+			planned += fmt.Sprint(shard.After.Buckets)
+		}
+		if owned() != planned || strings.Contains(planned, "0") || plan.Spread.After >= plan.Spread.Before {
+			t.Errorf("after a rebalance by size, the shards own %s buckets; the plan was %+v", owned(), plan)
 		}
 		if run("drain", "s2").Safe {
 			t.Error("drain calls a shard with old copies safe to remove")
