@@ -36,7 +36,10 @@ func TestRailsTenantMovesWhole(t *testing.T) {
 		move := c.Start(args, pgtest.HoldAt(steps...))
 		for _, step := range steps {
 			move.Await(step)
-			s0.Exec(`UPDATE users SET name = concat(name, '.')`)
+			// One by one: a subscription locks each row FOR UPDATE, and would deadlock with a post that refers to both users.
+			for _, id := range s0.Query(`SELECT id FROM users`) {
+				s0.Exec(`UPDATE users SET name = concat(name, '.') WHERE id = $1`, id)
+			}
 			app.awaitWrites()
 			move.Release(step)
 		}
