@@ -39,6 +39,9 @@ vet:
 	$(GO) vet -tags '$(TAGS)' ./...
 	cd bench && $(GO) vet ./...
 
+# golangci-lint caches findings by a package's content, with absolute paths. With a cache that checkouts share,
+# it would look for //nolint comments in another checkout's files, so each path has a cache of its own.
+lint: export GOLANGCI_LINT_CACHE = $(CURDIR)/bin/lint-cache/$(firstword $(shell pwd | cksum))
 lint: vet
 	@command -v golangci-lint >/dev/null || { echo 'make lint needs golangci-lint v2 on the PATH' >&2; exit 1; }
 	golangci-lint run --build-tags '$(shell echo $(TAGS) | tr ' ' ,)'
