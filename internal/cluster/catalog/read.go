@@ -100,7 +100,7 @@ func queueMoves(batch *pgx.Batch, moves *[]Move, where string, args ...any) {
 	})
 }
 
-// queueRows is pg.Rows for a batch.
+// queueRows is pg.Rows for a batch. It replaces what an earlier try has read, so the batch may be sent again.
 func queueRows[T any](batch *pgx.Batch, into *[]T, sql string, args ...any) {
 	batch.Queue(sql, args...).Query(func(rows pgx.Rows) (err error) {
 		*into, err = pgx.CollectRows(rows, pgx.RowToStructByPos[T])
